@@ -1,0 +1,1 @@
+"""What a rule is: models, reading documents, compiling to limits. No I/O."""

@@ -1,0 +1,40 @@
+"""Compile users' regular expressions with RE2, whose matching takes linear time."""
+
+import re
+from functools import lru_cache
+from typing import Protocol
+
+# Java constructs that RE2 leaves out, by how the fragment that RE2 complains of begins.
+_UNSUPPORTED = {
+    r"\(\?<?[=!]": "look-around",
+    r"\\[1-9k]": "back-references",
+    r"\(\?>|[*+?]\+|\{[\d,]+\}\+": "atomic groups and possessive quantifiers",
+}
+
+
+class Pattern(Protocol):
+    def fullmatch(self, text: str, /) -> object | None: ...
+
+
+@lru_cache(maxsize=1024)
+def compile_pattern(text: str) -> Pattern:
+    """Compile `text`, or raise a ValueError that says why it cannot be."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    try:
+        pattern: Pattern = re2.compile(text, options)
+    except re2.error as error:
+        raise ValueError(_explain(error.args[0])) from None
+    return pattern
+
+
+def _explain(complaint: bytes | str) -> str:
+    reason = complaint.decode(errors="replace") if isinstance(complaint, bytes) else complaint
+    fragment = reason.partition(": ")[2]
+    for start, feature in _UNSUPPORTED.items():
+        if re.match(start, fragment):
+            return f"patterns must run in linear time, which rules out {feature}; rewrite {fragment[:20]}"
+    return f"not a valid regular expression ({reason[:200]})"
