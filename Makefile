@@ -1,0 +1,42 @@
+# `make run` serves the example rules; `make test` and `make bench` set up all that they need.
+# ARGS goes to the last command, as in `make test ARGS="-k outage"` or `make bench ARGS=--help`.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt --editable
+
+.PHONY: run test lint bench
+
+run: .venv/.serve
+	$(BIN)/token-server serve --rules examples/rules.json $(ARGS)
+
+test: lint
+	scripts/install-programs test
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.bench
+	scripts/install-programs bench
+	$(BIN)/python -m bench $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+# Each of these files marks a finished install, which is repeated when the dependencies change.
+.venv/.serve: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/.serve
+
+.venv/.bench: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev,bench]'
+	@touch $@ .venv/.dev .venv/.serve
