@@ -29,6 +29,7 @@ def find(program):
 
 def require(program, package=None):
     """Return the path of a program, or skip the calling test or module with the line that installs it."""
+    __tracebackhide__ = True  # So that the skip is reported under the name of the calling suite.
     if path := find(program):
         return path
     pytest.skip(
