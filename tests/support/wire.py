@@ -110,6 +110,16 @@ class WireClient:
     def param(self, flow_id, *values, count=1):
         return self.ask(param(flow_id, *values, count=count))
 
+    def admitted(self, request, times):
+        """Send a request many times, and return how often it was admitted. The rest must be BLOCKED."""
+        statuses = [reply.status for reply in self.pipeline([request] * times)]
+        assert set(statuses) <= {Status.OK, Status.BLOCKED}, set(statuses)
+        return statuses.count(Status.OK)
+
+    def knows(self, flow_id):
+        """Say whether the server has this flow rule, by asking for more than it could admit."""
+        return self.flow(flow_id, count=2**31 - 1).status is not Status.NO_RULE_EXISTS
+
     def ask(self, request):
         return self.pipeline([request])[0]
 
