@@ -1,6 +1,7 @@
 """The base of every rule model, and the types of its fields."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum
 from typing import Annotated, Self
 
@@ -94,6 +95,9 @@ def _not_boolean(value: object) -> object:
 
 
 def _exact_integer(value: object) -> object:
+    if isinstance(value, str) and "e" in value.lower():
+        with suppress(ValueError):
+            value = float(value)
     if isinstance(value, float) and abs(value) >= MAX_EXACT_FLOAT:
         raise ValueError("must be written out in digits, as a number this large is otherwise rounded")
     return _not_boolean(value)

@@ -163,7 +163,7 @@ class _QuotaRule(CountingRule):
 
 
 class FlowRule(_QuotaRule):
-    """A limit on the calls to a resource: per second, per `duration_in_sec`, per `period`, or in flight."""
+    """A limit on the calls to a resource: per second, per duration, per calendar period, or in flight."""
 
     kind: ClassVar[Kind] = Kind.FLOW
 
@@ -227,7 +227,7 @@ class ParamFlowRule(_QuotaRule):
 
 
 class GatewayFlowRule(CountingRule):
-    """A limit on the requests to a route or an API group, in total or for each value of `param_item`."""
+    """A limit on the requests to a route or an API group, in total or for each value of one part."""
 
     kind: ClassVar[Kind] = Kind.GW_FLOW
 
@@ -272,7 +272,7 @@ def _join_origins(value: object) -> object:
 
 
 class AuthorityRule(_ResourceRule):
-    """The callers that may, or may not, use a resource. `limit_app` lists them, separated by commas."""
+    """The callers that may, or may not, use a resource. Their names are separated by commas."""
 
     kind: ClassVar[Kind] = Kind.AUTHORITY
 

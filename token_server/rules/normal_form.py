@@ -12,6 +12,7 @@ from token_server.rules.models import MODELS, FlowRule, ParamFlowRule, Rule, Rul
 from token_server.rules.parts import ClusterConfig, ParamException, ParamItem, PathPredicate, PredicateGroup
 
 MAX_RULES = 100_000
+TOO_MANY = f"holds more than {MAX_RULES:,} rules; split them between namespaces, or use regex resources"
 
 M = TypeVar("M", bound=Model)
 
@@ -24,18 +25,10 @@ def rule_set(rules: Iterable[Rule]) -> RuleSet:
     return {kind: tuple(group) for kind, group in groups.items() if group}
 
 
-def check_rule_count(count: int, source: str) -> None:
-    if count > MAX_RULES:
-        raise RuleError(
-            f"holds {count:,} rules, and the most is {MAX_RULES:,}; "
-            "split them between namespaces, or cover many resources with one regex rule",
-            source,
-        )
-
-
 def check_rule_set(rules: RuleSet, source: str) -> None:
     """Raise a RuleError if rules that are valid one by one cannot be used together."""
-    check_rule_count(sum(map(len, rules.values())), source)
+    if sum(map(len, rules.values())) > MAX_RULES:
+        raise RuleError(TOO_MANY, source)
     if faults := [fault for group in rules.values() for fault in flow_id_faults(enumerate(group))]:
         raise RuleError(faults, source)
 

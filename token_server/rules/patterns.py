@@ -21,6 +21,8 @@ def compile_pattern(text: str) -> Pattern:
     """Compile `text`, or raise a ValueError that says why it cannot be."""
     import re2
 
+    if "&&[" in text:  # RE2 would take Java's intersection for three more members of the class.
+        raise ValueError("character classes cannot be intersected with &&; list the characters instead")
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True
