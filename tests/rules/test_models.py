@@ -152,6 +152,11 @@ def test_an_exception_is_parsed_by_its_java_type(written, class_type, text):
     assert ParamException(object=written, class_type=class_type, count=1).text == text
 
 
+def test_a_blank_name_is_no_name():
+    assert flow(ref_resource=" ", limit_app="") == flow()
+    assert ParamException(object="a", class_type="", count=1) == ParamException(object="a", count=1)
+
+
 def test_callers_are_trimmed_and_may_be_a_list():
     assert AuthorityRule(resource="a", limit_app="web, batch,").origins == {"web", "batch"}
     assert AuthorityRule(resource="a", limit_app=["web", "batch"]).limit_app == "web,batch"

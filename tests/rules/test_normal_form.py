@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 from pathlib import Path
 
 import jsonschema
@@ -7,8 +8,9 @@ import msgpack
 import pytest
 
 from tests.rules.samples import EVERY_KIND
+from token_server.rules.advice import warnings_for
 from token_server.rules.errors import RuleError
-from token_server.rules.models import FlowRule, Kind, ParamFlowRule, SystemRule
+from token_server.rules.models import MODELS, FlowRule, Kind, ParamFlowRule, SystemRule
 from token_server.rules.normal_form import check_rule_set, from_normal_form, rule_set, to_normal_form
 from token_server.rules.reader import read_data, read_document
 from token_server.rules.schema import json_schema
@@ -96,3 +98,15 @@ def test_the_schema_tells_good_documents_from_bad(document, valid):
     schema = json_schema()
     jsonschema.Draft202012Validator.check_schema(schema)
     assert jsonschema.Draft202012Validator(schema).is_valid(document) is valid
+
+
+def test_the_reference_names_every_field_and_its_examples_are_sound():
+    reference = (DOCS / "rules.md").read_text()
+    definitions = json_schema()["$defs"].values()
+    names = {*MODELS, *(field for definition in definitions for field in definition.get("properties", ()))}
+    assert {name for name in names if f"`{name}`" not in reference} == set()
+
+    examples = re.findall(r"```(?:json|yaml)\n(.*?)```", reference, re.DOTALL)
+    assert examples
+    for example in examples:
+        assert warnings_for(read_document(example, source="rules.md")) == []

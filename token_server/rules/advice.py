@@ -61,7 +61,7 @@ def _doubts(rule: Rule, groups: set[str] | None) -> Iterator[str]:
     if isinstance(rule, FlowRule | ParamFlowRule):
         yield from _caller_doubts(rule)
     match rule:
-        case FlowRule() if rule.strategy is not Strategy.DIRECT and not (rule.ref_resource or "").strip():
+        case FlowRule() if rule.strategy is not Strategy.DIRECT and not rule.ref_resource:
             yield "never acts, as its strategy needs a refResource; name one"
         case FlowRule(strategy=Strategy.RELATE, cluster_mode=True):
             yield "the relate strategy counts in each process, whatever clusterMode says; set it to false"

@@ -1,7 +1,7 @@
 """Keep a document within bounds, counting what its YAML aliases and `$ref` paths expand to."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -13,12 +13,17 @@ MAX_DEPTH = 32
 TOO_BIG = "is larger than 32 MiB, counting what aliases and $ref expand to; split it between namespaces"
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep, or holds an alias or $ref that leads back to itself"
 
+_PLAIN = frozenset({int, float, bool, type(None)})
+
 # One step of a path as fastjson writes it: [0], .name or ['name'].
 _STEP = re.compile(r"\[([0-9]{1,9})\]|\.((?:[^.\[\\]|\\.)++)|\['([^']*+)'\]")
 
 
 def expand(document: object) -> Any:
-    """Copy `document` as plain dicts and lists, with each `$ref` replaced by what it points to."""
+    """Return `document` as plain dicts and lists, with each `$ref` replaced by what it points to.
+
+    The original is not changed; parts that need no change are shared with it.
+    """
     return _Expansion(document).visit(document, 0)[0]
 
 
@@ -26,43 +31,56 @@ class _Expansion:
     def __init__(self, root: object) -> None:
         self._root = root
         # Shared objects are visited once, so measuring an expansion costs no more than reading the text.
-        self._seen: dict[int, tuple[object, tuple[Any, int, int]]] = {}
+        # Plain integers, unlike a tuple for each object, add nothing to the garbage collector's pauses.
+        self._sizes: dict[int, int] = {}
+        self._levels: dict[int, int] = {}
+        self._replaced: dict[int, Any] = {}
+        self._visited: list[object] = []  # Kept alive, so that no id is reused.
         self._targets: dict[str, object] = {}
 
     def visit(self, node: object, depth: int) -> tuple[Any, int, int]:
-        """Return the copy of `node`, the least bytes that it takes as text, and its levels of nesting."""
-        if not isinstance(node, dict | list | tuple | Mapping):
+        """Return `node` expanded, the least bytes that it takes as text, and its levels of nesting."""
+        node = self._follow(node, 0)
+        if isinstance(node, Decimal):
             # SQL drivers give NUMERIC columns as Decimal, which the models read best as text.
-            return str(node) if isinstance(node, Decimal) else node, 1, 0
-        if id(node) not in self._seen:
+            node = str(node)
+        if not isinstance(node, dict | list | tuple | Mapping):
+            return node, len(node) if isinstance(node, str) else 1, 0
+        key = id(node)
+        if key not in self._sizes:
             if depth >= MAX_DEPTH:
                 raise RuleError(TOO_DEEP)
-            self._seen[id(node)] = node, self._copy(self._follow(node, 0), depth)
-        result = self._seen[id(node)][1]
-        if depth + result[2] > MAX_DEPTH:
+            expanded, self._sizes[key], self._levels[key] = self._expand(node, depth)
+            self._visited.append(node)
+            if expanded is not node:
+                self._replaced[key] = expanded
+        if depth + self._levels[key] > MAX_DEPTH:
             raise RuleError(TOO_DEEP)
-        return result
+        return self._replaced.get(key, node), self._sizes[key], self._levels[key]
 
-    def _copy(self, node: Any, depth: int) -> tuple[Any, int, int]:
-        copy: Any
+    def _expand(self, node: Any, depth: int) -> tuple[Any, int, int]:
+        entries: Iterable[tuple[Any, Any]]
         if isinstance(node, list | tuple):
-            copy, entries, size = list(node), enumerate(node), len(node)
-        elif isinstance(node, dict | Mapping):
-            copy = {str(key): value for key, value in node.items()}
-            entries, size = copy.items(), len(copy) + sum(map(len, copy))
+            node = node if type(node) is list else list(node)
+            entries, size = enumerate(node), len(node)
         else:
-            return node, len(node) if isinstance(node, str) else 1, 0
-        levels = 0
+            if type(node) is not dict or set(map(type, node)) != {str}:
+                node = {str(key): value for key, value in node.items()}
+            entries, size = node.items(), len(node) + sum(map(len, node))
+        expanded, levels = node, 0
         for key, value in entries:
             if type(value) is str:
                 size += len(value)
-            elif value is not None and type(value) not in (int, bool, float):
-                copy[key], value_size, value_levels = self.visit(value, depth + 1)
-                size += value_size
-                levels = max(levels, value_levels)
-            if size > MAX_BYTES:
-                raise RuleError(TOO_BIG)
-        return copy, size + 1, levels + 1
+            elif type(value) not in _PLAIN:
+                child, child_size, child_levels = self.visit(value, depth + 1)
+                size += child_size
+                levels = max(levels, child_levels)
+                if child is not value:
+                    expanded = node.copy() if expanded is node else expanded
+                    expanded[key] = child
+        if size > MAX_BYTES:
+            raise RuleError(TOO_BIG)
+        return expanded, size + 1, levels + 1
 
     def _follow(self, node: object, hops: int) -> Any:
         if not isinstance(node, dict) or "$ref" not in node:

@@ -129,6 +129,7 @@ INTEGRAL = BeforeValidator(_exact_integer)
 # Any constraint makes pydantic check that a string is valid Unicode, which storing it needs.
 Text = Annotated[str, Field(min_length=0)]
 Name = Annotated[str, Field(pattern=r"\S")]
+OptionalName = Annotated[Text | None, AfterValidator(lambda name: name if name and name.strip() else None)]
 Origin = Annotated[Text, AfterValidator(lambda name: name if name.strip() else "default")]
 Timezone = Annotated[str, Field(max_length=100), AfterValidator(_known_timezone)]
 Number = Annotated[float, NUMERIC]

@@ -16,7 +16,9 @@ _GAP = rf"(?:\s++|{_COMMENT})*+"
 _OPENING = re.compile(rf"{_GAP}(.?)")
 _TOKEN = re.compile(
     rf"""
-    "(?:[^"\\\n]++|\\.)*+"?
+    (?:                                      # A run of plain JSON, short enough to let other threads in.
+        "(?:[^"\\\n]++|\\.)*+"? | [\d \t\r\n.:\]}}]++ | [,\[{{](?=[ \t\r\n]*+["{{])
+    ){{1,1000}}
     | [\[{{]{_GAP},                          # Follows no item, so it is not a trailing comma.
     | (?P<blank>{_COMMENT}|,(?={_GAP}[\]}}])|[^\S \t\r\n])
     | /\*(?s:.*)                             # Never closed, and left for the parser to refuse.

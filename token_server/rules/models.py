@@ -35,9 +35,9 @@ from token_server.rules.fields import (
     Name,
     Natural,
     Number,
+    OptionalName,
     Origin,
     Positive,
-    Text,
     Timezone,
     WaitMs,
     WindowMs,
@@ -169,7 +169,7 @@ class FlowRule(_QuotaRule):
 
     duration_in_sec: WindowSec | None = None
     strategy: Annotated[Strategy, by_name(Strategy)] = Strategy.DIRECT
-    ref_resource: Text | None = None
+    ref_resource: OptionalName = None
     warm_up_period_sec: Annotated[int, Field(ge=-(2**31), le=MAX_WINDOW_SEC), INTEGRAL] = 10
     max_queueing_time_ms: Annotated[int, Field(ge=-(2**31), le=MAX_WINDOW_MS), INTEGRAL] = 500
 
@@ -189,7 +189,7 @@ class FlowRule(_QuotaRule):
             if duration is not None:
                 yield "durationInSec", "calls in flight have no window; remove it, or set grade to rate"
             return
-        if self.strategy is not Strategy.DIRECT and not (self.ref_resource or "").strip():
+        if self.strategy is not Strategy.DIRECT and not self.ref_resource:
             yield "refResource", f"is required by the {self.strategy.name.lower()} strategy; name a resource"
         if self.warms_up and self.warm_up_period_sec <= 0:
             yield "warmUpPeriodSec", "must be greater than 0 for a rule that warms up"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from token_server.rules.enums import ParamSource, PathMatch, Threshold, ValueMatch
 from token_server.rules.fields import (
@@ -12,6 +12,7 @@ from token_server.rules.fields import (
     Conflict,
     Model,
     Natural,
+    OptionalName,
     Positive,
     Text,
     WindowMs,
@@ -22,6 +23,7 @@ from token_server.rules.values import float32_text, value_text
 
 MAX_SAMPLE_COUNT = 1000
 
+_STRING = "java.lang.String"
 _INTEGER_TYPES = {"int", "long", "short", "byte"} | {
     f"java.lang.{name}" for name in ("Integer", "Long", "Short", "Byte")
 }
@@ -55,7 +57,7 @@ class ParamException(Model):
     """A count of its own for one value of a hot-parameter rule."""
 
     object: Annotated[Text, BeforeValidator(_scalar_text)]
-    class_type: Text = "java.lang.String"
+    class_type: Annotated[Text, AfterValidator(lambda name: name.strip() or _STRING)] = _STRING
     count: Natural
 
     @property
@@ -80,12 +82,12 @@ class ParamItem(Model):
     """The part of a request that a gateway rule counts by, and which of its values are limited."""
 
     parse_strategy: Annotated[ParamSource, by_name(ParamSource)] = ParamSource.CLIENT_IP
-    field_name: Text | None = None
+    field_name: OptionalName = None
     pattern: Text | None = None
     match_strategy: Annotated[ValueMatch, by_name(ValueMatch)] = ValueMatch.EXACT
 
     def _conflicts(self) -> Iterator[Conflict]:
-        if self.parse_strategy >= ParamSource.HEADER and not (self.field_name or "").strip():
+        if self.parse_strategy >= ParamSource.HEADER and not self.field_name:
             yield "fieldName", "is required: name the header, URL parameter or cookie to count by"
         if self.pattern and self.match_strategy is ValueMatch.REGEX:
             yield from pattern_conflicts("pattern", self.pattern)

@@ -15,6 +15,11 @@ from token_server.rules.errors import RuleError
 from token_server.rules.normal_form import MAX_RULES, TOO_MANY
 
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_HINTS = {
+    "```": "remove the ``` lines",
+    "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the non-breaking space with a plain one",
+}
 _MAX_MERGED_FIELDS = MAX_BYTES // 8
 _LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
@@ -24,7 +29,7 @@ def parse_yaml(text: str) -> Any:
     try:
         documents = [each for each in _Builder(yaml.parse(text, _LOADER)).documents() if each is not None]
     except yaml.MarkedYAMLError as error:
-        raise _invalid(error.problem_mark, f"{error.problem} {error.context or ''}".strip()) from None
+        raise _invalid(error.problem_mark, f"{error.problem}{_hint(text, error.problem_mark)}") from None
     except (yaml.YAMLError, UnicodeError):
         raise RuleError("is neither JSON nor YAML: it holds control characters or broken text") from None
     if len(documents) > 1:
@@ -34,6 +39,12 @@ def parse_yaml(text: str) -> Any:
 
 def _invalid(mark: Any, problem: str) -> RuleError:
     return RuleError(f"is not valid YAML at line {mark.line + 1}, column {mark.column + 1}: {problem}")
+
+
+def _hint(text: str, mark: Any) -> str:
+    """Name a hard-to-see cause on the line of `mark`, or on the one before, where YAML often goes astray."""
+    lines = "".join(text.split("\n", mark.line + 1)[max(mark.line - 1, 0) : mark.line + 1])
+    return next((f"; {hint}" for cause, hint in _HINTS.items() if cause in lines), "")
 
 
 class _Builder:
