@@ -73,6 +73,7 @@ def test_sound_rules_draw_no_warning():
         ([RULE | {"grade": 0, "controlBehavior": 2}], "no effect"),
         ([RULE | {"grade": 0, "count": 0.5}], "refuses every call"),
         ([RULE | {"limitApp": "web,batch"}], "one caller"),
+        ([RULE | {"limitApp": "Default "}], 'write "default"'),
         ([RULE | {"resource": "orders "}], "space"),
         ([RULE | {"resource": "orders/.*"}], "set regex"),
         ([RULE | {"onRedisFailure": "deny"}], "set clusterMode"),

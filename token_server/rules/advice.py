@@ -104,6 +104,9 @@ def _counting_doubts(rule: CountingRule) -> Iterator[str]:
 def _caller_doubts(rule: FlowRule | ParamFlowRule) -> Iterator[str]:
     if "," in rule.limit_app:
         yield "limitApp names one caller, commas included; write a rule for each caller"
+    keyword = rule.limit_app.strip().lower()
+    if keyword in ("default", "other") and keyword != rule.limit_app:
+        yield f'limitApp "{rule.limit_app}" is taken for the name of one caller; write "{keyword}"'
     if rule.flow_id is None:
         return
     needs = {
