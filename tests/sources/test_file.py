@@ -16,6 +16,18 @@ def path(tmp_path):
     return path
 
 
+@pytest.mark.parametrize(("content", "words"), [(None, "no such"), ("", "empty"), ('[{"resou', "line 1")])
+def test_a_missing_blank_or_wrong_file_is_reported_once_and_changes_nothing(follow, path, content, words):
+    following = follow(f"{path}?interval=0.05")
+    path.unlink() if content is None else path.write_text(content)
+    following.wait_for_error(words)
+    assert len(following.updates) == 1
+    path.write_text(document(orders=2))
+    following.wait_for(orders=2)
+    following.wait_until_well()
+    assert len([warning for warning in following.warnings if words in warning]) == 1
+
+
 def test_the_rules_are_handed_over_before_start_returns(follow, path, monkeypatch):
     monkeypatch.chdir(path.parent)
     (update,) = follow("./rules.json").updates

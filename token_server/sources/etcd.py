@@ -60,7 +60,7 @@ class EtcdSource(HttpSource):
 
 def _explained(reply: Reply) -> Reply:
     """etcd answers a wrong or missing login with 400, so only its own words name the cause."""
-    if reply.status != 200 and b"etcdserver: " in reply.body:
+    if 400 <= reply.status < 500 and b"etcdserver: " in reply.body:
         message = json.loads(reply.body)["message"]
         raise SourceError(message + ("; put a login in the URL" if "user name is empty" in message else ""))
     return reply

@@ -19,17 +19,19 @@ class FileSource(Source):
     def __init__(self, location: Location) -> None:
         super().__init__(location)
         self._read_at: tuple[int, ...] | None = None
+        self._settled: tuple[int, ...] | None = None
         self._just_edited = False
 
     def read(self) -> bytes | None:
         try:
+            self._read_at, self._settled = self._settled or self._stamp(), None
             while True:
-                self._read_at = self._stamp()
                 with open(self.location.path, "rb") as file:
                     age = time.time() - os.fstat(file.fileno()).st_ctime
                     self._just_edited = abs(age) < COARSEST_TIMESTAMP
                     content = file.read(MAX_BYTES + 1)
-                if self._stamp() == self._read_at or self.stopped.wait(self.interval):
+                expected, self._read_at = self._read_at, self._stamp()
+                if self._read_at == expected or self.stopped.wait(self.interval):
                     return content
         except FileNotFoundError:
             return None
@@ -43,6 +45,7 @@ class FileSource(Source):
             now = self._stamp()
             in_doubt = self._just_edited or time.monotonic() > until
             if now == before and now != () and (now != self._read_at or in_doubt):
+                self._settled = now
                 return
             before = now
 

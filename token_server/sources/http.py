@@ -30,7 +30,8 @@ class Reply(NamedTuple):
     def expect(self, *statuses: int) -> "Reply":
         if self.status not in statuses:
             phrase = httpx.codes.get_reason_phrase(self.status)
-            raise SourceError(f"the server answers {self.status} {phrase}{HINTS.get(self.status, '')}")
+            fault = ConnectionError if self.status >= 500 else SourceError  # The first is part of an outage.
+            raise fault(f"the server answers {self.status} {phrase}{HINTS.get(self.status, '')}")
         return self
 
     def json(self) -> Any:

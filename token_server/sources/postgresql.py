@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -22,7 +23,7 @@ from token_server.sources.write_back import Backlog, Edit, Table, changes, field
 log = logging.getLogger("token_server")
 
 LIBPQ_OPTIONS = ("sslmode", "sslrootcert", "sslcert", "sslkey")
-WRITE_TIMEOUT = 120.0
+READ_TIMEOUT, WRITE_TIMEOUT = TIMEOUT + 2, 120.0  # For a whole transaction; TIMEOUT is for each statement.
 MAX_NAMED = 10
 
 
@@ -69,17 +70,23 @@ class PostgresqlSource(SqlSource):
         )
 
     @contextlib.contextmanager
-    def transaction(self, timeout: float = TIMEOUT) -> Iterator[sa.Connection]:
+    def transaction(self, timeout: float | None = None) -> Iterator[sa.Connection]:
+        timeout = timeout or READ_TIMEOUT
         with super().transaction() as connection:
             # libpq has no read timeout, and a server that hangs cannot enforce its own.
             self._hangup.hold(cast(psycopg.Connection, connection.connection.driver_connection).fileno())
-            watchdog = threading.Timer(timeout + 2, self._hangup.now)
+            watchdog = threading.Timer(timeout, self._hangup.now)
             watchdog.daemon = True
+            began = time.monotonic()
             watchdog.start()
             try:
                 connection.exec_driver_sql(f"SET LOCAL statement_timeout = {int(TIMEOUT * 1000)}")
                 yield connection
                 connection.rollback()
+            except sa.exc.DBAPIError:
+                if time.monotonic() - began >= timeout:
+                    raise TimeoutError(f"no answer in {timeout:.0f} s") from None
+                raise
             finally:
                 watchdog.cancel()
                 self._hangup.release()

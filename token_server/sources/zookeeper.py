@@ -29,6 +29,8 @@ class ZookeeperSource(Source):
     def read(self) -> bytes | None:
         client = self._client or self._connect()
         self._changed.clear()
+        if not client.connected:
+            raise ConnectionError("the connection was lost")
         try:
             # Unlike a read, this also watches a node that does not exist yet.
             client.exists_async(self._path, watch=self._wake).get(timeout=TIMEOUT)
