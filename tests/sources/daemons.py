@@ -75,7 +75,7 @@ class Daemon:
             return False
 
     def stop(self):
-        if self.process:
+        if self.process and self.process.poll() is None:
             children = psutil.Process(self.process.pid).children()
             self.process.send_signal(self.stop_signal)
             self.process.wait()

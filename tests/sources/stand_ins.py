@@ -28,6 +28,7 @@ class StandIn:
     """Holds one document. `answer` returns a status, a body and optionally headers."""
 
     watches = True
+    tls = None
     wrong_password = "check the login"
 
     def __init__(self):
@@ -84,6 +85,8 @@ class StandIn:
                 pass
 
         self._server = ThreadingHTTPServer((LOOPBACK, int(self.address.split(":")[1])), Handler)
+        if self.tls:
+            self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def stop(self):

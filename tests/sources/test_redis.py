@@ -1,10 +1,11 @@
 import json
+import subprocess
 
 import pytest
 
 from tests.sources.contract import ServiceContract
 from tests.sources.following import PASSWORD, QUOTED_PASSWORD, counts_of, document
-from tests.support.programs import wait_until
+from tests.support.programs import LOOPBACK, free_port, require, wait_until
 from token_server.rules.models import Kind
 
 
@@ -68,3 +69,20 @@ def test_a_frozen_redis_is_reported_and_then_followed_again(redis_server, follow
     redis_server.thaw()
     redis_server.client().set("rules", document(orders=2))
     following.wait_for(orders=2)
+
+
+def test_the_master_is_found_through_a_sentinel(start_redis, follow, tmp_path):
+    master, port = start_redis(password=PASSWORD), free_port()
+    master.client().set("rules", document(orders=1))
+    settings = tmp_path / "sentinel.conf"
+    settings.write_text(
+        f"bind {LOOPBACK}\nport {port}\nrequirepass other\nsentinel monitor main {LOOPBACK} {master.port} 1\n"
+    )
+    with subprocess.Popen(
+        [require("redis-server"), settings, "--sentinel"], stdout=subprocess.DEVNULL
+    ) as sentinel:
+        try:
+            options = "master=main&sentinelPassword=other&key=rules&channel=shop"
+            follow(f"redis://:{QUOTED_PASSWORD}@{LOOPBACK}:{port}?{options}").wait_for(orders=1)
+        finally:
+            sentinel.kill()

@@ -97,7 +97,7 @@ class Follower:
         if self.tried.is_set():
             self._wait()
         while not source.stopped.is_set():
-            began, before = time.monotonic(), self._document
+            began, before = time.monotonic(), self.latest
             was_read = self._read()
             self.tried.set()
             on_read(self)
@@ -105,7 +105,7 @@ class Follower:
                 source.disconnect()
             # Neither a dead service nor one that never holds a watch may spin this loop.
             took = time.monotonic() - began
-            busy = self._document is not before or (was_read and took >= min(source.interval, 1))
+            busy = self.latest is not before or (was_read and took >= min(source.interval, 1))
             pause = SHORTEST_PAUSE if busy else min(pause * 2, LONGEST_PAUSE)
             source.stopped.wait(pause - took)
         source.disconnect()
@@ -132,7 +132,7 @@ class Follower:
         with self._parsing:
             if document is None:
                 self._document_problem = f"{self.name}: there is no such document"
-            elif document != self._document:
+            elif document is not self._document and document != self._document:
                 try:
                     self.latest, self._document_problem = self._parse(document), None
                 except RuleError as error:
@@ -140,8 +140,7 @@ class Follower:
                 except Exception:
                     log.exception("%s: reading the document failed", self.name)
                     self._document_problem = f"{self.name}: the document could not be understood"
-            if document != self._document:
-                self._document = document
+            self._document = document
             self._read_problem, self._last_read = None, time.time()
         self._report()
         return True

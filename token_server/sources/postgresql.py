@@ -15,9 +15,9 @@ from token_server.rules.models import FlowRule, Kind, RuleSet
 from token_server.sources.errors import SourceError
 from token_server.sources.hangup import Hangup
 from token_server.sources.location import Location
-from token_server.sources.sentinel_tables import lock_table, read_table, write_table
+from token_server.sources.sentinel_tables import lock_table, select_rules, table_of, write_table
 from token_server.sources.source import TIMEOUT
-from token_server.sources.sql import Row, SqlSource, database_words
+from token_server.sources.sql import Row, Rows, SqlSource, database_words
 from token_server.sources.write_back import Backlog, Edit, Table, changes, fields_without_a_column, holds
 
 log = logging.getLogger("token_server")
@@ -97,14 +97,17 @@ class PostgresqlSource(SqlSource):
             self._write(edit)
         return super().read()
 
-    def select(self, connection: sa.Connection) -> list[Row]:
+    def select(self, connection: sa.Connection) -> Rows:
+        return select_rules(connection, self._app) if self._app else super().select(connection)
+
+    def to_document(self, rows: Rows) -> list[Row]:
         if not self._app:
-            return super().select(connection)
-        table = read_table(connection, self._app)
+            return super().to_document(rows)
+        table = table_of(rows)
         if self.writable and not self._has_read:
             self._backlog.saw(table)
             self._has_read = True
-        return [{"id": ids[0], **values._asdict()} for values, ids in table.items()]
+        return [self.to_rule({"id": ids[0], **values._asdict()}) for values, ids in table.items()]
 
     def wait(self) -> None:
         if not self.stopped.is_set():
@@ -127,7 +130,7 @@ class PostgresqlSource(SqlSource):
         try:
             with self.transaction(WRITE_TIMEOUT) as connection:
                 lock_table(connection)
-                table = read_table(connection, self._app)
+                table = table_of(select_rules(connection, self._app))
                 written = self._apply(connection, edit, table)
                 connection.commit()
                 table, self.write_problem = written, None
@@ -155,7 +158,7 @@ class PostgresqlSource(SqlSource):
         if not any(holds(table, base) for base in edit.bases):
             raise SourceError("someone else changed the table meanwhile; look at its rules, and save again")
         write_table(connection, self._app, changes(table, edit.entries))
-        written = read_table(connection, self._app)
+        written = table_of(select_rules(connection, self._app))
         if not holds(written, edit.entries):
             wrong = changes(written, edit.entries)
             names = [values.resource for _, values in wrong.updates]

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from token_server.rules.normal_form import MAX_RULES
 from token_server.sources.errors import SourceError
-from token_server.sources.sql import fetch_rows
+from token_server.sources.sql import Rows, fetch_rows
 from token_server.sources.write_back import Changes, Table, Values, values_of
 
 _BOOKKEEPING = ("id", "create_time", "update_time", "enabled", "deleted")
@@ -34,15 +34,19 @@ def lock_table(connection: sa.Connection) -> None:
     connection.exec_driver_sql("LOCK TABLE sentinel.sentinel_flow_rule IN SHARE ROW EXCLUSIVE MODE")
 
 
-def read_table(connection: sa.Connection, app: str) -> Table:
+def select_rules(connection: sa.Connection, app: str) -> Rows:
     statement = (
         sa.select(RULES.c.id, *(RULES.c[name] for name in Values._fields))
         .where(RULES.c.app_id.in_(_instances(app)), RULES.c.enabled == 1, _undeleted(RULES))
         .order_by(RULES.c.id)
         .limit(MAX_RULES + 1)
     )
+    return fetch_rows(connection.execute(statement))
+
+
+def table_of(rows: Rows) -> Table:
     table: Table = {}
-    for row in fetch_rows(connection.execute(statement)):
+    for row in rows.named():
         table.setdefault(values_of(row), []).append(row["id"])
     return table
 

@@ -6,7 +6,7 @@ import decimal
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import sqlalchemy as sa
@@ -25,6 +25,14 @@ _folded = functools.lru_cache(maxsize=256)(fold)
 NAME = re.compile(r"[\w$-]+(\.[\w$-]+)?")
 
 
+class Rows(NamedTuple):
+    columns: list[str]
+    cells: list[tuple[Any, ...]]
+
+    def named(self) -> Iterator[Row]:
+        return (dict(zip(self.columns, map(_plain, row), strict=True)) for row in self.cells)
+
+
 class SqlSource(Source):
     """`table=` reads a table of limits for each API and caller; `query=` reads any schema."""
 
@@ -41,6 +49,8 @@ class SqlSource(Source):
             self.kind = Kind.FLOW
         self._engine = self.make_engine()
         self._connection: sa.Connection | None = None
+        self._rows: Rows | None = None
+        self._document: list[Row] = []
 
     @abc.abstractmethod
     def make_engine(self) -> sa.Engine: ...
@@ -67,13 +77,19 @@ class SqlSource(Source):
     def read(self) -> list[Row]:
         try:
             with self.transaction() as connection:
-                return [self.to_rule(row) for row in self.select(connection)]
+                rows = self.select(connection)
         except sa.exc.DBAPIError as error:
             if error.connection_invalidated or self._connection is None:
                 raise ConnectionError(database_words(error)) from None
             raise SourceError(f"the query fails: {database_words(error)}") from None
+        if rows != self._rows:
+            self._document, self._rows = self.to_document(rows), rows
+        return self._document
 
-    def select(self, connection: sa.Connection) -> list[Row]:
+    def to_document(self, rows: Rows) -> list[Row]:
+        return [self.to_rule(row) for row in rows.named()]
+
+    def select(self, connection: sa.Connection) -> Rows:
         if query := self.location.text("query"):
             # Sent as written: a % or a colon in it is no placeholder.
             return fetch_rows(connection.exec_driver_sql(query, execution_options={"no_parameters": True}))
@@ -107,12 +123,14 @@ class SqlSource(Source):
             connection.close()
 
 
-def fetch_rows(result: sa.CursorResult[Any]) -> list[Row]:
-    columns = list(result.keys())
-    rows = result.fetchmany(MAX_RULES + 1)
-    if len(rows) > MAX_RULES:
-        raise SourceError(f"the query gives more than {MAX_RULES:,} rows")
-    return [dict(zip(columns, map(_plain, row), strict=True)) for row in rows]
+def fetch_rows(result: sa.CursorResult[Any]) -> Rows:
+    # In small parts and as plain tuples, so that neither the driver nor the collector stalls decisions.
+    cells: list[tuple[Any, ...]] = []
+    for part in result.partitions(200):
+        cells += map(tuple, part)
+        if len(cells) > MAX_RULES:
+            raise SourceError(f"the query gives more than {MAX_RULES:,} rows")
+    return Rows(list(result.keys()), cells)
 
 
 def _plain(value: object) -> object:
