@@ -1,0 +1,115 @@
+-- Sliding window of epoch-aligned buckets.
+-- State, from limit.base: tokens borrowed from the next bucket, then the current bucket, then older ones.
+local window = {}
+
+local MAX_BORROW_WAIT_MS = 500 -- Sentinel's occupy timeout.
+
+function window.prepare(limit)
+  local width = limit.window_ms / limit.buckets
+  if limit.count > 0 and limit.count < 1 then
+    width = width / limit.count -- Long enough to hold one token.
+  end
+  limit.width = ceil(width - EPSILON)
+  limit.tokens = whole_tokens(limit.count)
+end
+
+function window.advance(limit, state, now)
+  local base, width = limit.base, limit.width
+  local passed = floor(now / width) - floor(state[1] / width)
+  if passed == 0 and state[base] then
+    return
+  end
+  local size = #state
+  local last = min(size + passed, base + limit.buckets)
+  while last > base + 1 and (last - passed < base or state[last - passed] == 0) do
+    last = last - 1
+  end
+  last = max(last, base + 1)
+  for i = size + 1, last do
+    state[i] = 0
+  end
+  for i = last, base, -1 do
+    state[i] = i - passed >= base and state[i - passed] or 0
+  end
+  for i = size, last + 1, -1 do
+    state[i] = nil
+  end
+end
+
+-- Tokens in the current window, and in the window that follows it.
+local function window_usage(limit, state)
+  local base, used = limit.base, 0
+  for i = base + 1, #state do
+    used = used + state[i]
+  end
+  return used, used + state[base] - (state[base + limit.buckets] or 0)
+end
+
+function window.room(limit, state)
+  local used, used_next = window_usage(limit, state)
+  return limit.tokens - (used > used_next and used or used_next)
+end
+
+function window.bucket_end(limit, now)
+  return (floor(now / limit.width) + 1) * limit.width
+end
+
+-- A prioritized call may borrow from the next bucket.
+function window.queue(limit, state, now, cost)
+  local _, used_next = window_usage(limit, state)
+  local at = window.bucket_end(limit, now)
+  if used_next + cost <= limit.tokens and at - now < MAX_BORROW_WAIT_MS then
+    return at
+  end
+end
+
+local function window_index(limit, now, at)
+  return max(limit.base, limit.base + 1 + floor(now / limit.width) - floor(at / limit.width))
+end
+
+function window.charge(limit, state, now, tokens, at)
+  local index = at == now and limit.base + 1 or window_index(limit, now, at)
+  if index <= limit.base + limit.buckets then
+    for i = #state + 1, index do
+      state[i] = 0
+    end
+    state[index] = state[index] + tokens
+  end
+end
+
+function window.give_back(limit, state, now, tokens, at)
+  local first, last = limit.base, #state
+  if at ~= ANY_TIME then
+    first = window_index(limit, now, at)
+    last = min(first, last)
+  end
+  for i = first, last do
+    local taken = min(tokens, state[i])
+    state[i], tokens = state[i] - taken, tokens - taken
+  end
+end
+
+function window.retry_at(limit, state, now, cost)
+  if cost > limit.tokens then
+    return NEVER
+  end
+  -- Find the newest bucket that must leave the window before the cost fits.
+  local base, used = limit.base, cost
+  for i = base, min(#state, base + limit.buckets - 1) do
+    used = used + state[i]
+    if used > limit.tokens then
+      return window.bucket_end(limit, now) + (base + limit.buckets - i) * limit.width
+    end
+  end
+  return window.bucket_end(limit, now)
+end
+
+function window.empty_at(limit, state, now)
+  local base, width = limit.base, limit.width
+  for i = base, #state do
+    if state[i] > 0 then
+      return (floor(now / width) + 1 + base + limit.buckets - i) * width
+    end
+  end
+  return now
+end

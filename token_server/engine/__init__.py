@@ -1,0 +1,1 @@
+"""Deciding: checks, leases, batches, shares and breakers. No I/O; time is passed in."""

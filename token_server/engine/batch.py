@@ -1,0 +1,58 @@
+"""Calls that need a store, and the batches in which they go to it. lua/decide.lua describes the rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from token_server.engine.counter import Check, Counter
+from token_server.engine.decision import Decision
+
+if TYPE_CHECKING:
+    from token_server.engine.shares import Share
+
+ROW = 5
+GRANTED, ROOM, TIME, EMPTY_AT, STATE = range(ROW)  # The columns of an answer.
+MORE, PRIORITIZED = 0, -1
+ANY_TIME, NEVER = 0, -1
+
+Row = tuple[Counter, int, float]  # The counter, tokens and detail.
+Listener = Callable[[Any, Decision], None]
+
+
+class Ask:
+    """One call, or equal ones in a row, all of whose counters are in one lane."""
+
+    __slots__ = ("admitted", "at_ms", "checks", "counted", "degraded", "doubted", "listeners", "priority")
+
+    # Set when it is decided, so that it can be undone.
+    admitted: int
+    at_ms: float
+    degraded: bool
+
+    def __init__(
+        self, checks: Sequence[Check], priority: bool, listeners: list[tuple[Listener, Any]]
+    ) -> None:
+        self.checks = checks
+        self.priority = priority
+        self.listeners = listeners  # One for each call, with the ticket to hand back to it.
+        self.counted = True  # Whether its decisions go into the tallies.
+        self.doubted: Batch | None = None  # An unanswered batch that may have charged it in Redis.
+
+
+class Batch:
+    __slots__ = ("adjustments", "asks", "due_at", "leases", "overdue", "returns", "rows", "sent_at", "shares")
+
+    def __init__(
+        self, returns: list[Row], slots: list[Row], asks: list[Ask], rows: list[Row], leases: list[Row]
+    ) -> None:
+        self.asks = asks
+        self.returns = returns
+        self.rows = returns + slots + rows + leases
+        self.adjustments = len(returns) + len(slots)
+        self.leases = len(leases)
+        self.sent_at = 0.0  # Before it was sent.
+        self.due_at = math.inf  # The driver sets this once it has been, so that its own delays do not count.
+        self.overdue = False  # Its asks have been decided without it.
+        self.shares: list[Share] = []  # Those with debts that it carries.

@@ -1,0 +1,380 @@
+"""Take calls to the stores that count them, in batches, and decide alone when Redis does not answer."""
+
+import secrets
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+from weakref import WeakValueDictionary
+
+from token_server.engine import shares
+from token_server.engine.answers import Answer
+from token_server.engine.batch import EMPTY_AT, ROW, TIME, Ask, Batch, Listener
+from token_server.engine.counter import Check, Counter, decide_at_once
+from token_server.engine.lane import LATENCY_BOUNDS, MAX_ASK_ROWS, Lane
+from token_server.engine.meter import Meter
+from token_server.engine.namespace import Namespace
+from token_server.engine.runtime import Runtime
+from token_server.engine.split import SplitCall
+from token_server.engine.table import SHARDS, Table
+from token_server.rules.limits import Limit, Role
+
+TICK = 0.025
+SWEEP_EVERY = 0.5
+SWEEPS_PER_TICK = 100
+STATE_SLOTS_EVERY = 1.0
+
+# Calls wait for the batch ahead of them unless enough have gathered to keep Redis busy meanwhile,
+# or it is taking this share of the timeout.
+OVERLAP_ASKS, OVERLAP_FLIGHTS = MAX_ASK_ROWS // 2, 3
+PATIENCE = 1 / 8
+
+
+class Engine:
+    """Not thread-safe: its driver holds a lock. `now` is in seconds on a clock that never steps back."""
+
+    def __init__(self, remote_lanes: int, timeout: float, wall_offset: Callable[[], float]) -> None:
+        """`remote_lanes` is 0 without Redis, 1 for one Redis, and SHARDS for a Redis Cluster."""
+        self.timeout = timeout
+        self.node_id = secrets.randbits(48)
+        self.local = Lane(0, remote=False, offset=wall_offset())
+        self.remotes = [Lane(shard, remote=True, offset=wall_offset()) for shard in range(remote_lanes)]
+        self.namespaces: dict[str, Namespace] = {}
+        self.others: dict[str, tuple[int, int]] = {}  # Other nodes and their clients, in every namespace.
+        self.tables: WeakValueDictionary[tuple[str, str, int], Table] = WeakValueDictionary()
+        self._wall_offset = wall_offset
+        self._watched: dict[Table | Meter, None] = {}  # Whatever holds something that will run out.
+        self._to_sweep: deque[Table | Meter] = deque()
+        self._tick_at = self._sweep_at = self._state_slots_at = 0.0
+
+    @cached_property
+    def _runtime(self) -> Runtime:
+        return Runtime()
+
+    def namespace(self, name: str) -> Namespace:
+        if name not in self.namespaces:
+            nodes, clients = self.others.get(name, (0, 0))
+            self.namespaces[name] = Namespace(name, other_nodes=nodes, other_clients=clients)
+        return self.namespaces[name]
+
+    def meter(self, namespace: Namespace, limit: Limit, count: float) -> Meter:
+        remote = limit.cluster and bool(self.remotes)
+        shards = range(SHARDS) if remote and limit.by_value else [int(limit.identity[:2], 16) % SHARDS]
+        tables = [self._table(namespace, limit.identity, shard, limit.by_value, remote) for shard in shards]
+        return Meter(limit, count, tables, self.node_id, self._watched.setdefault)
+
+    def _table(self, namespace: Namespace, identity: str, shard: int, by_value: bool, remote: bool) -> Table:
+        lane = self.remotes[shard % len(self.remotes)] if remote else self.local
+        return self.tables.setdefault(
+            (namespace.name, identity, shard), Table(namespace, identity, shard, by_value, lane)
+        )
+
+    def inherit(self, parent: "Engine") -> None:
+        """After a fork, keep what the parent knew of the cluster, so that a spent quota stays spent."""
+        for lane, parents in zip(self.remotes, parent.remotes, strict=True):
+            lane.offset = parents.offset
+        for name, namespace in parent.namespaces.items():
+            self.namespace(name).other_nodes = namespace.other_nodes + namespace.announced
+            self.namespace(name).other_clients = namespace.other_clients + namespace.own_clients
+        for old in list(parent.tables.values()):
+            if old.lane.remote and (old.states or old.older):
+                table = self._table(
+                    self.namespace(old.namespace.name), old.identity, old.shard, old.by_value, True
+                )
+                table.states, table.older, table.ends, table.older_ends = (
+                    old.states,
+                    old.older,
+                    old.ends,
+                    old.older_ends,
+                )
+                self._watched[table] = None
+
+    def ask(self, counter: Counter, cost: int, priority: bool, listener: Listener, ticket: Any) -> None:
+        """Queue a call under one limit. `listener` is called with `ticket` and the decision."""
+        last = counter.queued
+        if last is not None and not priority and last.checks[0][1] == cost:
+            last.listeners.append((listener, ticket))
+            return
+        ask = Ask(((counter, cost),), priority, [(listener, ticket)])
+        counter.queued = ask if counter.meter.folds and not priority else None
+        lane = counter.table.lane
+        if counter.tokens:
+            lane.end_lease(counter)  # Or later calls would overtake this one.
+        lane.queue.append(ask)
+
+    def ask_all(self, checks: Sequence[Check], priority: bool, listener: Listener, ticket: Any) -> None:
+        """Queue a call that is to be charged to all of its checks or to none."""
+        if len(checks) == 1:
+            return self.ask(*checks[0], priority, listener, ticket)
+        by_lane: dict[Lane, list[Check]] = {}
+        for check in checks:
+            check[0].queued = None
+            by_lane.setdefault(check[0].table.lane, []).append(check)
+        if len(by_lane) > 1:
+            return SplitCall(by_lane, priority, listener, ticket, self._undo).start()
+        return checks[0][0].table.lane.queue.append(Ask(checks, priority, [(listener, ticket)]))
+
+    def peek(self, counter: Counter, listener: Listener) -> None:
+        """Queue a question that takes nothing. Its decision's `remaining` is negative for an overdraft."""
+        ask = Ask(((counter, 0),), False, [(listener, None)])
+        ask.counted, counter.queued = False, None
+        counter.table.lane.queue.append(ask)
+
+    def is_busy(self) -> bool:
+        """Whether anything is queued, or is waiting for Redis."""
+        for lane in self.remotes:
+            if lane.queue or lane.flights or lane.slots_to_state:
+                return True
+        return bool(self.local.queue)
+
+    def give_back(self, counter: Counter, tokens: int, at_ms: float) -> None:
+        counter.refusals = None
+        counter.table.lane.end_lease(counter)
+        counter.table.lane.returns.append((counter, -tokens, at_ms))
+
+    def _undo(self, ask: Ask) -> None:
+        """Give back an admitted part of a call that another part refused."""
+        ask.admitted = 0
+        ask.checks[0][0].table.lane.release_slots(ask)
+        for counter, cost in _charges(ask):
+            if ask.degraded:
+                share = shares.share_of(counter)
+                ends_ms = max((debt.ends_ms for debt in share.debts), default=ask.at_ms + 1000)
+                shares.owe(share, -cost, ask.at_ms, ends_ms, ask.doubted)
+                share.basis = None
+            else:
+                self.give_back(counter, cost, ask.at_ms)
+
+    def end_leases(self, namespace: Namespace | None = None) -> None:
+        for lane in (self.local, *self.remotes):
+            for counter in [each for each in lane.leased if namespace in (None, each.meter.namespace)]:
+                lane.end_lease(counter)
+
+    def decide_here(self, now: float) -> None:
+        """Decide every queued call that is not waiting for Redis."""
+        if now >= self._tick_at:
+            self._tick(now)
+        local = self.local
+        while local.queue or local.returns:
+            if batch := self._next_batch(local, now):
+                now_ms = local.store_ms(now)
+                answer = Answer(local, batch, self._runtime.decide(batch, now, now_ms), now_ms, now)
+                answer.take_leases()
+                answer.deliver()
+        for lane in self.remotes:
+            while lane.alone and lane.queue:
+                self._decide_alone(lane, self._unleased(lane, now), now)
+        if self.has_work_here():  # A listener asked for more.
+            self.decide_here(now)
+
+    def has_work_here(self) -> bool:
+        if self.local.queue or self.local.returns:
+            return True
+        for lane in self.remotes:  # noqa: SIM110 - `any` would triple the cost, on every step.
+            if lane.alone and lane.queue:
+                return True
+        return False
+
+    def flush(self, now: float) -> list[tuple[Lane, Batch]]:
+        """Decide all that can be decided here, and return the batches to send to Redis."""
+        self.decide_here(now)
+        batches = []
+        for lane in self.remotes:
+            while not lane.alone and lane.has_work() and self._may_send(lane, now):
+                if batch := self._next_batch(lane, now):
+                    lane.flights.append(batch)
+                    batches.append((lane, batch))
+        return batches
+
+    def _may_send(self, lane: Lane, now: float) -> bool:
+        flights = lane.flights
+        if not flights or (len(lane.queue) >= OVERLAP_ASKS and len(flights) < OVERLAP_FLIGHTS):
+            return True
+        return now - flights[-1].sent_at >= self.timeout * PATIENCE
+
+    def _unleased(self, lane: Lane, now: float) -> list[Ask]:
+        """Take a batch's worth of asks, less those that a lease which came in meanwhile covers."""
+        asks = lane.take_asks()
+        return [ask for ask in asks if not _serve_from_leases(ask, now)] if lane.leased else asks
+
+    def _next_batch(self, lane: Lane, now: float) -> Batch | None:
+        batch = lane.make_batch(self._unleased(lane, now), now, alone=False)
+        if lane.owing:
+            shares.load_debts(lane, batch)
+        batch.sent_at = now
+        for table in {row[0].table for row in batch.rows}:
+            self._watched[table] = None
+            if lane.remote:
+                table.namespace.decided_at = now
+        return batch if batch.rows else None
+
+    def settle(self, lane: Lane, at_ms: float, cells: Sequence[Any], now: float) -> None:
+        """Take Redis's answer to the oldest batch in flight."""
+        batch = lane.flights.popleft()
+        answer = Answer(lane, batch, cells, at_ms, now)
+        # Redis read its clock between the sending and now; move the estimate no further than that says.
+        lane.offset = min(max(lane.offset, at_ms / 1000 - now), at_ms / 1000 - batch.sent_at)
+        lane.latency_counts[bisect_left(LATENCY_BOUNDS, now - batch.sent_at)] += 1
+        lane.latency_sum += now - batch.sent_at
+        answer.keep_states()
+        answer.take_leases()
+        if batch.overdue:
+            lane.late_replies += 1
+            self._reconcile(lane, answer)
+            lane.alone = bool(lane.flights)  # Those still in flight were given up with this one.
+        else:
+            lane.late_replies = 0
+            answer.deliver()
+        shares.clear_debts(batch)
+
+    def _reconcile(self, lane: Lane, answer: Answer) -> None:
+        """Correct Redis where it decided an overdue ask otherwise than this node did."""
+        for ask, start in answer.asks():
+            ask.doubted = None
+            missing = ask.admitted - answer.admitted(ask, start)
+            for index, (counter, cost) in enumerate(ask.checks):
+                counter.refusals = None
+                if counter.meter.counts_slots:
+                    lane.slots_to_state[counter.table, counter.field] = counter
+                elif missing and counter.meter.limit.role is not Role.CHECK_ONLY:
+                    cell = start + index * ROW
+                    if missing > 0:
+                        ends_ms = max(
+                            answer.cells[cell + EMPTY_AT], ask.at_ms + counter.meter.limit.window_ms
+                        )
+                        shares.owe(shares.share_of(counter), missing * cost, ask.at_ms, ends_ms, None)
+                    else:
+                        at_ms = answer.cells[cell + TIME] if len(ask.listeners) == 1 else answer.at_ms
+                        lane.returns.append((counter, missing * cost, at_ms))
+
+    def next_deadline(self) -> float | None:
+        """When `expire` and `flush` next have something to do for a waiting call."""
+        deadline = None
+        for lane in self.remotes:
+            if lane.flights and not lane.alone:
+                due = lane.flights[0].due_at
+                if lane.queue:
+                    due = min(due, lane.flights[-1].sent_at + self.timeout * PATIENCE)
+                deadline = due if deadline is None else min(deadline, due)
+        return deadline
+
+    def expire(self, checked_at: float, now: float) -> None:
+        """Give up on batches that were overdue when the sockets were found to hold no more replies."""
+        for lane in self.remotes:
+            if lane.flights and not lane.alone and lane.flights[0].due_at <= checked_at:
+                lane.timeouts += 1
+                self._give_up(lane, now)
+
+    def connect(self, lane: Lane, store_seconds: float, now: float) -> None:
+        lane.connected, lane.alone, lane.offset = True, False, store_seconds - now
+        lane.slots_to_state.update(lane.slots_held)
+
+    def disconnect(self, lane: Lane, now: float) -> None:
+        """The connection is gone, and with it any word of what became of the batches in flight."""
+        self._give_up(lane, now)
+        lane.flights.clear()
+        lane.connected = False
+
+    def take_back(self, lane: Lane) -> None:
+        """Redis refused the oldest batch in flight without running it, so all of it may be sent again."""
+        batch = lane.flights.popleft()
+        lane.returns += batch.returns
+        lane.alone = lane.alone and bool(lane.flights)
+        for share in batch.shares:
+            for debt in share.debts:
+                if debt.carrier is batch:
+                    debt.carrier, lane.owing[share] = None, None
+        for counter, _, _ in batch.rows:
+            if counter.meter.counts_slots:
+                lane.slots_to_state[counter.table, counter.field] = counter
+        for ask in reversed(batch.asks):
+            ask.doubted = None
+            if not batch.overdue:
+                lane.release_slots(ask)
+                lane.queue.appendleft(ask)
+
+    def _give_up(self, lane: Lane, now: float) -> None:
+        lane.alone, lane.alone_at = True, now
+        batches = [batch for batch in lane.flights if not batch.overdue]
+        for batch in batches:
+            batch.overdue = True
+            for ask in batch.asks:
+                ask.doubted = batch
+                lane.release_slots(ask)
+        for batch in batches:
+            self._decide_alone(lane, batch.asks, now)
+
+    def _decide_alone(self, lane: Lane, asks: Iterable[Ask], now: float) -> None:
+        lane.alone_at, now_ms = now, lane.store_ms(now)
+        by_namespace: dict[Namespace, list[Ask]] = {}
+        for ask in asks:
+            by_namespace.setdefault(ask.checks[0][0].meter.namespace, []).append(ask)
+        for namespace, its_asks in by_namespace.items():
+            namespace.decided_at = now
+            batch = lane.make_batch(its_asks, now, alone=True)
+            batch.sent_at = now
+            cells, row_shares = self._runtime.decide_alone(batch, namespace.nodes, now_ms)
+            answer = Answer(lane, batch, cells, now_ms, now, degraded=True)
+            for ask, start in answer.asks():
+                lane.decided_alone += len(ask.listeners) * ask.counted
+                if admitted := answer.admitted(ask, start):
+                    for index, (counter, cost) in enumerate(ask.checks):
+                        if _is_charge(counter, cost):
+                            cell = start + index * ROW
+                            at_ms = cells[cell + TIME] if admitted == len(ask.listeners) else now_ms
+                            share = row_shares[cell // ROW]
+                            shares.owe(share, admitted * cost, at_ms, cells[cell + EMPTY_AT], ask.doubted)
+            for share in row_shares:
+                self._watched[share.counter.table] = None
+                shares.drop_if_clear(share)
+            answer.deliver()
+
+    def _tick(self, now: float) -> None:
+        self._tick_at = now + TICK
+        if abs((offset := self._wall_offset()) - self.local.offset) > 1:
+            self.local.offset = offset  # The machine slept, or its clock was set.
+        for lane in (self.local, *self.remotes):
+            # A busy counter returns its lease with its next call, so give that a moment.
+            for counter in [each for each in lane.leased if each.lease_ends + TICK / 2 < now]:
+                lane.end_lease(counter)
+        if now >= self._state_slots_at:
+            self._state_slots_at = now + STATE_SLOTS_EVERY
+            for lane in self.remotes:
+                lane.slots_to_state.update(lane.slots_held)
+        if not self._to_sweep and now >= self._sweep_at:
+            self._sweep_at = now + SWEEP_EVERY
+            self._to_sweep.extend(self._watched)
+        for _ in range(min(len(self._to_sweep), SWEEPS_PER_TICK)):
+            holder = self._to_sweep.popleft()
+            if isinstance(holder, Table) and holder.shares:
+                shares.sweep(holder, holder.lane.store_ms(now))
+            if not holder.sweep(now):
+                self._watched.pop(holder, None)
+
+
+def _is_charge(counter: Counter, cost: int) -> bool:
+    """Whether admitting the call spends tokens. Slots are stated rather than charged."""
+    return cost > 0 and not counter.meter.counts_slots and counter.meter.limit.role is not Role.CHECK_ONLY
+
+
+def _charges(ask: Ask) -> list[Check]:
+    return [check for check in ask.checks if _is_charge(*check)]
+
+
+def _serve_from_leases(ask: Ask, now: float) -> bool:
+    calls = len(ask.listeners)
+    for counter, cost in ask.checks:
+        if not counter.tokens or not cost or not counter.covers(cost * calls, now):
+            return False
+    if not ask.counted:
+        # Part of a split call. It can be undone only if all its tokens are in one bucket.
+        if len(ask.checks) > 1:
+            return False
+        ask.admitted, ask.at_ms, ask.degraded = 1, counter.leased_at_ms, False
+        counter.meter.tally.admitted -= 1
+    for listener, ticket in ask.listeners:
+        decision = decide_at_once(ask.checks, now)
+        assert decision is not None
+        listener(ticket, decision)
+    return True

@@ -1,0 +1,110 @@
+"""Which counters of one limit a call is charged to."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from token_server.engine.counter import Check, Counter
+from token_server.engine.engine import Engine
+from token_server.engine.meter import Meter
+from token_server.engine.namespace import Namespace
+from token_server.rules.compile import count_only, value_bytes
+from token_server.rules.enums import Kind
+from token_server.rules.limits import Algorithm, Limit, Role
+from token_server.rules.parts import ParamItem
+
+# One script checks them all, and must not hold Redis up.
+MAX_VALUES_PER_CALL = 1000
+
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+class Request(Protocol):
+    def value_of(self, item: ParamItem) -> bytes | None:
+        """What a gateway rule counts this request under, or None if the rule leaves it alone."""
+
+
+class Call(NamedTuple):
+    cost: int = 1
+    args: Sequence[object] = ()
+    origin: str | None = None
+    entrance: str | None = None  # Where the call chain began.
+    priority: bool = False
+    inbound: bool = False
+    request: Request | None = None
+
+
+class Gate:
+    def __init__(self, engine: Engine, namespace: Namespace, limit: Limit) -> None:
+        self.limit = limit
+        self.meter = engine.meter(namespace, limit, limit.count)
+        self.single = None if limit.by_value else self.meter.single_counter()
+        self.conditional = limit.limit_app != "default" or limit.entrance is not None
+        # A chain rule counts the calls of every origin, whichever one it limits.
+        counts_all = limit.entrance is not None and limit.limit_app != "default"
+        counts_all = counts_all and limit.role is Role.CHARGE and limit.algorithm is not Algorithm.PACING
+        self.onlooker: Gate | None = Gate(engine, namespace, count_only(limit)) if counts_all else None
+        self._engine = engine
+        self._exception_meters: dict[float, Meter] = {}
+        # As in Sentinel, only a flow rule's calls in flight are compared with the call's count.
+        self._ignores_cost = limit.algorithm is Algorithm.SLOTS and limit.rule.kind is not Kind.FLOW
+        self._scoped = limit.by_resource or limit.by_origin
+
+    def counter(self, value: bytes, now: float, scope: bytes = b"") -> Counter:
+        meter = self.meter
+        if (count := self.limit.exceptions.get(value)) is not None:
+            if count not in self._exception_meters:
+                self._exception_meters[count] = self._engine.meter(meter.namespace, self.limit, count)
+            meter = self._exception_meters[count]
+        return meter.counter(scope + value, now)
+
+    def forget_counters(self) -> None:
+        for meter in (self.meter, *self._exception_meters.values()):
+            meter.counters = {}
+
+    def applies_to(self, call: Call, named_origins: frozenset[str]) -> bool:
+        limit = self.limit
+        if limit.entrance is not None and limit.entrance != call.entrance:
+            return False
+        if limit.limit_app == "other":
+            return bool(call.origin) and call.origin not in named_origins
+        return limit.limit_app in ("default", call.origin)
+
+    def checks(self, resource: str, call: Call, now: float) -> list[Check]:
+        cost = 1 if self._ignores_cost else call.cost
+        if self.single is not None:
+            return [(self.single, cost)]
+        limit = self.limit
+        scope = self.scope(resource, call.origin) if self._scoped else b""
+        if limit.param_idx is not None:
+            args = call.args
+            argument = args[limit.param_idx] if -len(args) <= limit.param_idx < len(args) else None
+            if isinstance(argument, _COLLECTIONS):
+                return self.checks_for(list(_elements(argument)), cost, now, scope)
+            value = None if argument is None else value_bytes(argument)
+        elif limit.param_item is not None:
+            value = call.request.value_of(limit.param_item) if call.request else None
+        else:
+            value = b""
+        return [] if value is None else [(self.counter(value, now, scope), cost)]
+
+    def checks_for(self, values: Sequence[bytes], cost: int, now: float, scope: bytes = b"") -> list[Check]:
+        """One check for each distinct value. A repeated value costs once for each copy."""
+        if len(values) > MAX_VALUES_PER_CALL:
+            raise ValueError(
+                f"args holds a collection of {len(values)} values; the most is {MAX_VALUES_PER_CALL}"
+            )
+        costs: dict[bytes, int] = {}
+        for value in values:
+            costs[value] = cost if self._ignores_cost else costs.get(value, 0) + cost
+        return [(self.counter(value, now, scope), total) for value, total in costs.items()]
+
+    def scope(self, resource: str, origin: str | None) -> bytes:
+        """What keeps the values of one resource or origin apart from another's."""
+        if not self._scoped:
+            return b""
+        parts = (resource if self.limit.by_resource else "", origin if self.limit.by_origin else "")
+        return b"".join(b"%d:%b" % (len(part), part) for part in map(value_bytes, parts))
+
+
+def _elements(collection: Sequence[object] | set[object] | frozenset[object]) -> Iterator[bytes]:
+    return (value_bytes(element) for element in collection if element is not None)

@@ -1,0 +1,119 @@
+"""The queue for one store: this process's memory, a Redis, or one shard of a Redis Cluster."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from typing import TYPE_CHECKING
+
+from token_server.engine.batch import MORE, PRIORITIZED, Ask, Batch, Row
+from token_server.engine.counter import Counter
+from token_server.rules.limits import Role
+
+if TYPE_CHECKING:
+    from token_server.engine.shares import Share
+    from token_server.engine.table import Table
+
+# Together these keep one script under about 2 ms.
+MAX_ASK_ROWS = 128
+MAX_ADJUSTMENTS = 256
+
+LATENCY_BOUNDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0)  # Seconds.
+
+
+class Lane:
+    def __init__(self, shard: int, remote: bool, offset: float) -> None:
+        self.shard = shard
+        self.remote = remote
+        self.offset = offset  # The store's clock minus the node's, in seconds.
+        self.queue: deque[Ask] = deque()
+        self.returns: list[Row] = []  # Tokens to give back.
+        self.slots_to_state: dict[tuple[Table, bytes], Counter] = {}
+        self.slots_held: dict[tuple[Table, bytes], Counter] = {}
+        self.leased: dict[Counter, None] = {}
+        self.owing: dict[Share, None] = {}  # Shares with debts that have not been sent.
+        self.flights: deque[Batch] = deque()
+        self.connected = False
+        self.alone = remote  # Whether the node is deciding without the store.
+        self.alone_at = -math.inf  # The last time that it was.
+        self.decided_alone = 0
+        self.late_replies = 0  # In a row.
+        self.timeouts = self.errors = 0
+        self.latency_counts = [0] * (len(LATENCY_BOUNDS) + 1)  # Replies up to each bound, and beyond.
+        self.latency_sum = 0.0
+
+    def store_ms(self, now: float) -> float:
+        return round((now + self.offset) * 1e6) / 1e3
+
+    def has_work(self) -> bool:
+        return bool(self.queue or self.returns or self.slots_to_state or self.owing)
+
+    def end_lease(self, counter: Counter) -> None:
+        """Send what is left of a lease back."""
+        if counter.tokens:
+            self.returns.append((counter, -counter.tokens, counter.leased_at_ms))
+            counter.demand -= min(counter.tokens, counter.demand)
+            counter.tokens = 0
+        self.leased.pop(counter, None)
+
+    def change_slots(self, counter: Counter, change: int) -> None:
+        table, field = counter.table, counter.field
+        if (held := table.held.get(field, 0) + change) > 0:
+            table.held[field], self.slots_held[table, field] = held, counter
+        elif table.held.pop(field, None):
+            del self.slots_held[table, field]
+
+    def release_slots(self, ask: Ask) -> None:
+        for counter, cost in ask.checks:
+            if counter.meter.counts_slots and cost and counter.meter.limit.role is not Role.CHECK_ONLY:
+                self.release_slot(counter)
+
+    def release_slot(self, counter: Counter) -> None:
+        self.change_slots(counter, -1)
+        if self.remote:
+            self.slots_to_state[counter.table, counter.field] = counter
+
+    def take_asks(self) -> list[Ask]:
+        """Take the next batch's worth from the queue."""
+        asks, rows, queue = [], 0, self.queue
+        while queue and rows < MAX_ASK_ROWS:
+            ask = queue.popleft()
+            asks.append(ask)
+            for counter, _ in ask.checks:
+                counter.queued = None
+                rows += 1
+        return asks
+
+    def make_batch(self, asks: list[Ask], now: float, *, alone: bool) -> Batch:
+        """Lay out `asks`, with the leases to return before them and to take after."""
+        rows: list[Row] = []
+        slots: dict[tuple[Table, bytes], Row] = {}
+        leases: dict[Counter, Row] = {}
+        for ask in asks:
+            calls = len(ask.listeners)
+            for counter, cost in ask.checks:
+                rows.append((counter, cost, MORE))
+                meter = counter.meter
+                if counter.tokens:
+                    self.end_lease(counter)
+                if meter.leases:
+                    if not alone and cost and (wanted := counter.lease_wanted(cost, calls, now)):
+                        leases[counter] = (counter, wanted, meter.namespace.nodes if self.remote else 1)
+                elif meter.counts_slots:
+                    slots.setdefault((counter.table, counter.field), _slots_row(counter))
+                    if cost and meter.limit.role is not Role.CHECK_ONLY:
+                        self.change_slots(counter, 1)  # Until it is refused.
+            rows[-1] = (counter, cost, PRIORITIZED if ask.priority else calls)
+
+        returns: list[Row] = []
+        if not alone:
+            returns = self.returns[-MAX_ADJUSTMENTS:]  # The newest, which are those of these asks.
+            del self.returns[-MAX_ADJUSTMENTS:]
+            while self.slots_to_state and len(slots) < MAX_ADJUSTMENTS:
+                key, counter = self.slots_to_state.popitem()
+                slots.setdefault(key, _slots_row(counter))
+        return Batch(returns, [*slots.values()], asks, rows, [*leases.values()])
+
+
+def _slots_row(counter: Counter) -> Row:
+    return counter, counter.table.held.get(counter.field, 0), 0

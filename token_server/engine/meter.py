@@ -1,0 +1,118 @@
+"""A limit in force on this node: its numbers as Lua takes them, and its counters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from hashlib import blake2s
+from typing import Any
+
+from token_server.engine.counter import Counter
+from token_server.engine.decision import Reason
+from token_server.engine.namespace import Namespace
+from token_server.engine.periods import period_starts
+from token_server.engine.table import SINGLE_FIELD, Table
+from token_server.rules.enums import Kind, OnRedisFailure
+from token_server.rules.limits import Algorithm, Limit, Role
+
+Spec = tuple[Any, ...]  # The argument of new_limit in lua/decide.lua.
+
+FIELD_BYTES = 12
+MAX_CACHED_COUNTERS = 4096
+MAX_CACHED_VALUE_BYTES = 256
+MIN_LEASED_LIMIT = 400  # For each node. One per cent of less is not worth a lease.
+
+
+class Meter:
+    def __init__(
+        self,
+        limit: Limit,
+        count: float,
+        tables: Sequence[Table],
+        node_id: int,
+        watch: Callable[[Meter], None],
+    ) -> None:
+        self.limit = limit
+        self.rule = limit.rule
+        self.count = count  # The limit's own, or an exception's.
+        self.tables = tables
+        self.namespace: Namespace = tables[0].namespace
+        self.tally = self.namespace.tally(limit.identity, limit.rule)
+        self.refusal_reason = Reason.SYSTEM_OVERLOAD if limit.rule.kind is Kind.SYSTEM else Reason.OVER_LIMIT
+        self.counts_slots = limit.algorithm is Algorithm.SLOTS
+        self.folds = limit.algorithm not in (Algorithm.SLOTS, Algorithm.PACING)
+        self.counters: dict[bytes, Counter] = {}
+        self.capacity = 0
+        self.leases = False
+        self._node_id = node_id
+        self._watch = watch
+        self._spec: Spec = ()
+        self._clients = 0
+        self._period_starts: tuple[int, ...] = (0, 0, 0, 0)
+
+    def counter(self, value: bytes, now: float) -> Counter:
+        """The counter for `value`. It may be dropped and made again: usage is not kept in it."""
+        counter = self.counters.get(value)
+        if counter is None:
+            # Values can be secrets, so only their hash goes further.
+            field = blake2s(value).digest()[:FIELD_BYTES]
+            counter = Counter(
+                self, self.tables[field[0] % len(self.tables)], field, value[:MAX_CACHED_VALUE_BYTES]
+            )
+            if len(value) <= MAX_CACHED_VALUE_BYTES:
+                if not self.counters:
+                    self._watch(self)
+                elif len(self.counters) >= MAX_CACHED_COUNTERS:
+                    self.sweep(now)
+                self.counters[value] = counter
+        return counter
+
+    def single_counter(self) -> Counter:
+        return Counter(self, self.tables[0], SINGLE_FIELD)
+
+    def sweep(self, now: float) -> bool:
+        """Keep only the busy counters, and return whether there are any."""
+        busy = {value: each for value, each in self.counters.items() if each.demand > 1 and each.is_busy(now)}
+        self.counters = busy if len(busy) < MAX_CACHED_COUNTERS * 3 // 4 else {}
+        return bool(self.counters)
+
+    def spec(self, now_ms: float) -> Spec:
+        """The limit's numbers as of now. It is the same object for as long as they stay the same."""
+        limit = self.limit
+        clients = self.namespace.clients if limit.per_client else 1
+        if limit.period and not self._period_starts[1] <= now_ms < self._period_starts[2]:
+            self._period_starts, self._clients = period_starts(limit.period, limit.timezone, now_ms), 0
+        if clients != self._clients:
+            self._clients = clients
+            self._spec = self._make_spec(self.count * clients, limit.role)
+            self.capacity = self._capacity(self.count * clients)
+        self.leases = (
+            limit.algorithm in (Algorithm.WINDOW, Algorithm.CALENDAR)
+            and limit.role is Role.CHARGE
+            and self.capacity >= MIN_LEASED_LIMIT * (self.namespace.nodes if limit.cluster else 1)
+            and (self.namespace.announced or not self.tables[0].lane.remote)
+        )
+        return self._spec
+
+    def spec_alone(self, now_ms: float) -> Spec:
+        """The numbers to use while Redis is away."""
+        spec = self.spec(now_ms)
+        if self.limit.on_redis_failure is OnRedisFailure.DENY:
+            return self._make_spec(0, self.limit.role)
+        if self.limit.on_redis_failure is OnRedisFailure.ALLOW:
+            role = Role.CHECK_ONLY if self.limit.role is Role.CHECK_ONLY else Role.COUNT_ONLY
+            return self._make_spec(self.count * self._clients, role)
+        return spec
+
+    def _make_spec(self, count: float, role: Role) -> Spec:
+        limit = self.limit
+        extra = (
+            self._node_id if self.counts_slots else self._period_starts if limit.period else limit.warm_up_sec
+        )
+        shape = (limit.window_ms, limit.buckets, role.value, limit.burst, limit.max_wait_ms, extra)
+        return (limit.algorithm.value.encode(), limit.warm_up_sec > 0, count, *shape)
+
+    def _capacity(self, count: float) -> int:
+        whole = int(count + 1e-7)
+        if self.counts_slots or not count:
+            return whole
+        return max(1, whole) + (self.limit.burst if self.limit.algorithm is Algorithm.TOKEN_BUCKET else 0)

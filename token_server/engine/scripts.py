@@ -1,0 +1,20 @@
+"""Assemble the Lua files into scripts."""
+
+from functools import cache
+from pathlib import Path
+
+_DIRECTORY = Path(__file__).parent.parent / "lua"
+_ALGORITHMS = ("common", "window", "calendar", "token_bucket", "pacing", "warm_up", "slots")
+
+
+@cache
+def script(name: str) -> bytes:
+    return (_DIRECTORY / f"{name}.lua").read_bytes()
+
+
+@cache
+def deciding_script(driver: str) -> bytes:
+    """The algorithms and the batch logic, followed by the file that gives them their states."""
+    return b"\n".join(
+        [*(script(f"algorithms/{name}") for name in _ALGORITHMS), script("decide"), script(driver)]
+    )

@@ -1,0 +1,72 @@
+"""What a node remembers of one hash of counters, whichever version of a rule is using it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from token_server.engine.lane import Lane
+    from token_server.engine.namespace import Namespace
+    from token_server.engine.shares import Share
+
+# A rule's values are spread over this many tables, and so over up to this many shards of a Redis Cluster.
+SHARDS = 8
+
+MAX_VALUES_PER_LIMIT = 2**17
+SINGLE_FIELD = b""  # Also the counter that new values share when there is no room for more.
+
+
+class Table:
+    """States by field: the live ones of a per-process limit, or else the last ones seen in Redis.
+
+    They are kept in two generations, so that forgetting them never takes a pass over each.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "by_value",
+        "ends",
+        "held",
+        "identity",
+        "keys",
+        "lane",
+        "namespace",
+        "older",
+        "older_ends",
+        "shard",
+        "shares",
+        "states",
+    )
+
+    def __init__(self, namespace: Namespace, identity: str, shard: int, by_value: bool, lane: Lane) -> None:
+        self.namespace = namespace
+        self.identity = identity
+        self.shard = shard
+        self.by_value = by_value
+        self.lane = lane
+        self.keys: tuple[bytes, ...] = ()  # In Redis. The store fills them in.
+        self.states: dict[bytes, Any] = {}
+        self.older: dict[bytes, Any] = {}
+        self.ends = self.older_ends = -math.inf  # When each generation's last state is empty.
+        self.held: dict[bytes, int] = {}  # Slots that this node holds, or has asked Redis for.
+        self.shares: dict[bytes, Share] = {}
+
+    def recall(self, field: bytes) -> Any:
+        state = self.states.get(field)
+        return self.older.get(field) if state is None else state
+
+    def turn_over(self) -> None:
+        self.older, self.older_ends = self.states, self.ends
+        self.states, self.ends = {}, -math.inf
+
+    def forget(self) -> None:
+        self.states, self.older, self.shares = {}, {}, {}
+
+    def sweep(self, now: float) -> bool:
+        """Drop what has run out, and return whether anything is left."""
+        if self.ends <= now:
+            self.states = {}
+        if self.older_ends <= now:
+            self.turn_over()
+        return bool(self.states or self.older or self.held or self.shares)
