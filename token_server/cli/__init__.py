@@ -1,0 +1,26 @@
+"""The `token-server` command."""
+
+import typer
+
+from token_server.cli import quotas, rules, serve
+from token_server.rules.values import printable
+from token_server.store.errors import StoreError
+
+app = typer.Typer(
+    help="One exact limit across many machines. Every option is also TOKEN_SERVER_<NAME> in the environment.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would show locals, and so passwords.
+)
+app.command()(serve.serve)
+app.add_typer(rules.app, name="rules")
+app.command()(quotas.usage)
+app.command()(quotas.reset)
+
+
+def main() -> None:
+    try:
+        app()
+    except (ValueError, StoreError) as error:
+        lines = map(printable, str(error).split("\n"))
+        raise SystemExit("token-server: " + "\n".join(lines)) from None

@@ -1,0 +1,21 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(name: str, text: str, *short: str, **details: Any) -> Any:
+    """An option that is also TOKEN_SERVER_<NAME> in the environment."""
+    variable = "TOKEN_SERVER_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", *short, help=text, envvar=variable, show_envvar=False, **details)
+
+
+Redis = Annotated[str | None, option("redis", "Where rules and counters are kept.", metavar="URL")]
+Namespace = Annotated[str, option("namespace", "One application's rules; Sentinel's app name.")]
+StateDir = Annotated[
+    Path | None,
+    option("state-dir", "Holds a copy of the rules, or with no Redis the rules themselves.", metavar="DIR"),
+]
+Json = Annotated[bool, option("json", "Print JSON.")]

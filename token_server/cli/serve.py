@@ -1,0 +1,81 @@
+"""`token-server serve`."""
+
+from __future__ import annotations
+
+import logging
+import socket
+from typing import TYPE_CHECKING, Annotated
+
+from token_server.cli.options import Namespace, Redis, StateDir, option
+from token_server.rules.values import printable
+from token_server.store.disk_shelf import default_state_dir
+
+if TYPE_CHECKING:
+    from token_server.server.service import Service
+
+Sources = Annotated[
+    list[str] | None, option("rules", "A file or source URL to publish and follow.", metavar="SOURCE")
+]
+Exports = Annotated[
+    list[str] | None, option("export", "A Redis key from which Java clients read rules.", metavar="URL")
+]
+Host = Annotated[str, option("host", "The address to listen on.")]
+Port = Annotated[int, option("port", "For Sentinel clients; 0 takes a free one.", min=0, max=65535)]
+Timeout = Annotated[
+    float, option("redis-timeout-ms", "Decide alone if Redis takes longer.", min=0.1, max=3_600_000)
+]
+
+
+def serve(
+    redis: Redis = None,
+    rules: Sources = None,
+    export: Exports = None,
+    namespace: Namespace = "default",
+    host: Host = "127.0.0.1",
+    port: Port = 18730,
+    state_dir: StateDir = None,
+    redis_timeout_ms: Timeout = 15,
+) -> None:
+    """Run a token server."""
+    from token_server.server.service import Service, Settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("token_server").setLevel(logging.INFO)
+    settings = Settings(
+        redis=redis,
+        sources=rules or (),
+        exports=export or (),
+        namespace=namespace,
+        host=host,
+        port=port,
+        state_dir=state_dir or default_state_dir(),
+        redis_timeout_ms=redis_timeout_ms,
+    )
+    service = Service(settings)
+    service.run(on_ready=lambda: print(_banner(service), flush=True))
+
+
+def _banner(service: Service) -> str:
+    node, settings = service.node, service.settings
+    counts_in, redis_option = "this process's memory (give --redis URL to share limits between servers)", ""
+    if node.home:
+        counts_in, redis_option = f"Redis at {node.home.name}", f" --redis {node.home.name}"
+        if not service.upkeep.is_in_touch():
+            counts_in += ", which cannot be reached: deciding alone until it can"
+    rules = sum(len(rules) for book in node.books.values() for rules in book.index.rules.values())
+    namespaces = ", ".join(sorted(node.books)[:5]) + (" and more" if len(node.books) > 5 else "")
+    namespace_option = "" if settings.namespace == "default" else f" --namespace {settings.namespace}"
+    lines = {
+        "Sentinel clients": _address(service.listener),
+        "Counting in": counts_in,
+        "Rules": f"{rules} in {namespaces}" if rules else "none yet; give --rules FILE, or use `rules push`",
+        "Try": f"token-server rules show{redis_option}{namespace_option}",
+    }
+    return "\n".join(
+        ["token-server is ready", *(f"  {label:<18}{printable(text)}" for label, text in lines.items())]
+    )
+
+
+def _address(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

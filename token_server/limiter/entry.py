@@ -1,0 +1,107 @@
+"""A call that is watched from its start to its end: `with` or `async with`."""
+
+from __future__ import annotations
+
+from types import TracebackType
+from typing import Self
+
+from token_server.engine.admission import Admission
+from token_server.engine.decision import Decision
+from token_server.engine.gate import Call
+from token_server.limiter import chain
+from token_server.limiter.blocked import Blocked
+from token_server.limiter.passage import Passage, Target
+
+ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Entry:
+    """Entering raises Blocked if the call is refused."""
+
+    __slots__ = (
+        "_admission",
+        "_call",
+        "_errors",
+        "_failed",
+        "_ignore",
+        "_outer",
+        "_passage",
+        "_target",
+        "decision",
+        "resource",
+    )
+
+    decision: Decision
+
+    def __init__(
+        self,
+        passage: Passage,
+        resource: str,
+        target: Target,
+        call: Call,
+        errors: ExceptionTypes = Exception,
+        ignore: ExceptionTypes = (),
+    ) -> None:
+        self.resource = resource
+        self._passage = passage
+        self._target = target
+        self._call = call
+        self._errors = errors
+        self._ignore = ignore
+        self._failed = False
+        self._outer: tuple[str | None, str | None] | None = None
+
+    def fail(self) -> None:
+        """Count the call as an error for circuit breakers, though it raises nothing."""
+        self._failed = True
+
+    def is_error(self, error: BaseException) -> bool:
+        """A refusal further down the chain is not a fault of this resource."""
+        return (
+            isinstance(error, self._errors)
+            and not isinstance(error, self._ignore)
+            and not isinstance(error, Blocked)
+        )
+
+    def __enter__(self) -> Self:
+        if (decision := self._at_once()) is not None:
+            return self._open(decision, None)
+        return self._open(*self._passage.admit(self._target, self._call, True))
+
+    async def __aenter__(self) -> Self:
+        if (decision := self._at_once()) is not None:
+            return self._open(decision, None)
+        return self._open(*await self._passage.admit_async(self._target, self._call, True))
+
+    def _at_once(self) -> Decision | None:
+        if self._outer is not None:
+            raise RuntimeError("an entry stands for one call; call limiter.entry again for another")
+        call = self._call
+        if call.priority or call.inbound or self._target is not self.resource:
+            return None
+        return self._passage.at_once(self.resource, call.cost)
+
+    def _open(self, decision: Decision, admission: Admission | None) -> Self:
+        self.decision = decision
+        if not decision.allowed:
+            raise Blocked(self.resource, decision)
+        self._admission = admission
+        self._outer = outer = chain.current.get()
+        chain.current.set((outer[0] or self.resource, self._call.origin))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self._admission is not None:
+            failed: bool | None = self._failed or (error is not None and self.is_error(error))
+            if error is not None and not failed and not isinstance(error, Exception):
+                failed = None  # Cancelled.
+            self._passage.finish(self._admission, failed)
+        # Not `reset`, which fails where a framework ends the call in another context than it began in.
+        chain.current.set(self._outer or (None, None))
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self.__exit__(kind, error, traceback)

@@ -1,0 +1,132 @@
+"""Take calls through a node's rules, from a thread or from a task. Every front end of the library uses this."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from token_server.engine.admission import Admission
+from token_server.engine.breaker import BreakerChange
+from token_server.engine.counter import Counter
+from token_server.engine.decision import Decision
+from token_server.engine.gate import Call
+from token_server.engine.rulebook import Plan, Rulebook
+from token_server.limiter.member import Member
+from token_server.store.loops import AsyncWaiter
+
+log = logging.getLogger("token_server")
+
+WAKE_POLL_SECONDS = 0.001
+
+# A resource's name, or a function that finds the plans of all that a call enters.
+Target = str | Callable[[Rulebook, float], Sequence[Plan]]
+
+
+class Passage:
+    def __init__(self, member: Member) -> None:
+        self.counters: dict[str, Counter] = {}  # Of the resources that one counter decides alone.
+        self.breaker_listeners: list[Callable[[BreakerChange], object]] = []
+        self._member = member
+        self._node = member.node
+        self._waiter = AsyncWaiter()
+        self._lock = member.node.lock
+        self._now = member.node.clock.now
+        self._node.on_install = self.counters.clear
+
+    def at_once(self, resource: str, count: int) -> Decision | None:
+        """The hot path: the decision, if a lease or a remembered refusal settles it."""
+        counter = self.counters.get(resource)
+        if counter is None or type(count) is not int or count < 1:
+            return None
+        with self._lock:
+            return counter.decide(count, self._now())
+
+    def wait_until_awake(self) -> None:
+        while self._member.unsettled and self._member.wake():
+            self._node.clock.sleep(WAKE_POLL_SECONDS)
+
+    def admit(self, target: Target, call: Call, tracked: bool) -> tuple[Decision, Admission]:
+        """Decide a call and wait out any pacing. If it is tracked and allowed, `finish` it afterwards."""
+        node = self._node
+        if self._member.unsettled:
+            self.wait_until_awake()
+        admission = None
+        try:
+            with node.lock:
+                admission = self._begin(target, call, tracked)
+                if (decision := admission.decision) is None:
+                    decision = node.exchange.wait(admission)
+                elif admission.left_work:
+                    node.exchange.step()
+            if decision.wait:
+                node.clock.sleep(decision.wait)
+        except BaseException:
+            if admission is not None:
+                self.finish(admission, None)
+            raise
+        return self._conclude(decision, admission), admission
+
+    async def admit_async(self, target: Target, call: Call, tracked: bool) -> tuple[Decision, Admission]:
+        node = self._node
+        while self._member.unsettled and self._member.wake():
+            await node.clock.sleep_async(WAKE_POLL_SECONDS)
+        with node.lock:
+            admission = self._begin(target, call, tracked)
+            if admission.decision is None:
+                node.engine.decide_here(node.clock.now())
+            if admission.decision is not None and admission.left_work:
+                node.exchange.step()
+        try:
+            if (decision := admission.decision) is None:
+                decision = await self._waiter.wait(node.exchange, admission)
+            if decision.wait:
+                await node.clock.sleep_async(decision.wait)
+        except BaseException:
+            self.finish(admission, None)
+            raise
+        return self._conclude(decision, admission), admission
+
+    def _begin(self, target: Target, call: Call, tracked: bool) -> Admission:
+        node = self._node
+        if node.closed:
+            raise RuntimeError("this limiter is closed")
+        book, now = node.books[self._member.namespace], node.clock.now()
+        plans: Sequence[Plan]
+        if not isinstance(target, str):
+            plans = target(book, now)
+        else:
+            plans = (plan := book.plans.get(target) or book.plan(target, now),)
+            if plan.only_counter is not None and not self._member.unsettled and target in book.plans:
+                self.counters[target] = plan.only_counter
+        admission = Admission(book, tracked)
+        admission.begin(plans, call, now)
+        return admission
+
+    def _conclude(self, decision: Decision, admission: Admission) -> Decision:
+        if admission.changes:
+            self._announce(admission)
+        if self._member.unsettled and self._member.lacks_stored_rules():
+            return decision._replace(degraded=True)
+        return decision
+
+    def finish(self, admission: Admission, failed: bool | None) -> None:
+        """End a call. `failed` is None if it was cancelled. This never waits for Redis."""
+        node = self._node
+        if admission.holds_something():
+            with node.lock:
+                admission.finish(failed, node.clock.now())
+                if node.engine.is_busy():
+                    node.exchange.step()
+            if admission.changes:
+                self._announce(admission)
+
+    def _announce(self, admission: Admission) -> None:
+        """Listeners run outside the lock, so they may call the limiter."""
+        while True:
+            try:
+                change = admission.changes.popleft()
+            except IndexError:
+                return
+            for listener in self.breaker_listeners:
+                try:
+                    listener(change)
+                except Exception:
+                    log.exception("A breaker listener failed")

@@ -1,0 +1,89 @@
+"""Wrap a function so that each call is an entry."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from token_server.engine.decision import Reason
+from token_server.limiter.blocked import Blocked
+from token_server.limiter.entry import Entry
+
+Handler = Callable[..., Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+Answer = Callable[[BaseException, Args, Kwargs], Any]
+
+
+def default_resource(function: Callable[..., Any]) -> str:
+    if not hasattr(function, "__qualname__"):
+        raise ValueError(f"resource is needed, as {function!r} has no name")
+    return f"{function.__module__}.{function.__qualname__}"
+
+
+def wrap(
+    function: Callable[..., Any],
+    make_entry: Callable[[Args], Entry],
+    on_blocked: Handler | None,
+    fallback: Handler | None,
+) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError("a generator runs after its call has returned; use `limiter.entry` inside it")
+    is_async = inspect.iscoroutinefunction(function)
+    if not is_async and any(map(inspect.iscoroutinefunction, (on_blocked, fallback))):
+        raise TypeError("on_blocked and fallback can be async only if the protected function is")
+    arguments_of = _argument_reader(function)
+    refused, failed = _answerer(on_blocked), _answerer(fallback)
+
+    def answer_to(entry: Entry, error: BaseException) -> Answer | None:
+        if isinstance(error, Blocked) and error.decision is entry.decision:
+            return (failed or refused) if error.decision.reason is Reason.BREAKER_OPEN else refused
+        return failed if hasattr(entry, "decision") and entry.is_error(error) else None
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        entry = make_entry(arguments_of(args, kwargs))
+        try:
+            with entry:
+                return function(*args, **kwargs)
+        except Exception as error:
+            if (answer := answer_to(entry, error)) is None:
+                raise
+            return answer(error, args, kwargs)
+
+    async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+        entry = make_entry(arguments_of(args, kwargs))
+        try:
+            async with entry:
+                return await function(*args, **kwargs)
+        except Exception as error:
+            if (answer := answer_to(entry, error)) is None:
+                raise
+            result = answer(error, args, kwargs)
+            return await result if inspect.isawaitable(result) else result
+
+    return functools.wraps(function)(guarded_async if is_async else guarded)
+
+
+def _answerer(handler: Handler | None) -> Answer | None:
+    """A handler gets the call's own arguments, and the exception too if it has a parameter named `error`."""
+    if handler is None:
+        return None
+    if "error" in inspect.signature(handler).parameters:
+        return lambda error, args, kwargs: handler(*args, **kwargs, error=error)
+    return lambda _, args, kwargs: handler(*args, **kwargs)
+
+
+def _argument_reader(function: Callable[..., Any]) -> Callable[[Args, Kwargs], Args]:
+    """Make the function that lines a call's arguments up in the order of the signature, for `paramIdx`."""
+    parameters = list(inspect.signature(function).parameters.values())
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    defaults = [(each.name, None if each.default is each.empty else each.default) for each in named]
+    positional = sum(each.kind is not each.KEYWORD_ONLY for each in named)
+    receiver = 1 if named and named[0].name in ("self", "cls") else 0  # As in Java, it is no argument.
+
+    def arguments_of(args: Args, kwargs: Kwargs) -> Args:
+        if rest := defaults[min(len(args), positional) :]:
+            args = (*args, *[kwargs.get(name, default) for name, default in rest])
+        return args[receiver:]
+
+    return arguments_of

@@ -1,0 +1,76 @@
+"""Publish what a server's sources hold, or hold it back in force until the store can take it."""
+
+import logging
+import socket
+
+from token_server.node.upkeep import Upkeep
+from token_server.rules.errors import RuleError
+from token_server.rules.normal_form import to_normal_form
+from token_server.rules.values import printable
+from token_server.sources.feed import Update
+from token_server.store.errors import StoreError
+from token_server.store.publishing import SourceMark, publish
+
+log = logging.getLogger("token_server")
+
+
+class Publisher:
+    def __init__(self, upkeep: Upkeep) -> None:
+        self._upkeep = upkeep
+        self._held_back: dict[str, Update] = {}
+        upkeep.after_sync = self._retry
+
+    def offer(self, update: Update) -> None:
+        """Raises RuleError if the store refuses the rules."""
+        upkeep = self._upkeep
+        with upkeep.syncing:
+            self._held_back.pop(update.namespace, None)
+            try:
+                if not upkeep.is_in_touch():
+                    raise StoreError("Redis is away")
+                upkeep.sync()  # An emptied store gets its versions back before it gets a new one.
+                self._publish(update)
+            except StoreError as error:
+                self._hold_back(update, error)
+
+    def _publish(self, update: Update) -> None:
+        upkeep, source = self._upkeep, update.source
+        author, message = f"token-server on {socket.gethostname()}", f"read from {source}"
+        published = publish(
+            upkeep.shelf, update.namespace, update.rules, author=author, message=message, source=source
+        )
+        upkeep.replica.sync(upkeep.shelf, thorough=False)
+        if not published.changed and published.after.version.source != source:
+            log.info(
+                "%s has not changed since it was published, so the later version %d stays in force",
+                printable(source),
+                published.after.version.number,
+            )
+
+    def _hold_back(self, update: Update, error: StoreError) -> None:
+        self._held_back[update.namespace] = update
+        newest = self._upkeep.replica.newest(update.namespace)
+        if newest and SourceMark.of(update.source, to_normal_form(update.rules)).is_recorded_in(
+            newest.version
+        ):
+            self._install_newest(update.namespace)
+            return
+        log.warning(
+            "%s is in force on this server only, until it can be published (%s)",
+            printable(update.source),
+            error,
+        )
+        self._upkeep.node.install(update.namespace, stored=(newest.rules() if newest else {}) | update.rules)
+
+    def _retry(self) -> None:
+        for namespace, update in list(self._held_back.items()):
+            try:
+                self._publish(update)
+            except RuleError as error:
+                log.error("%s cannot be published: %s", printable(update.source), error)
+            del self._held_back[namespace]
+            self._install_newest(namespace)
+
+    def _install_newest(self, namespace: str) -> None:
+        newest = self._upkeep.replica.newest(namespace)
+        self._upkeep.node.install(namespace, stored=newest.rules() if newest else {})

@@ -1,0 +1,148 @@
+"""The background thread: it keeps the connections open, the rules current and the node counted."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from token_server.rules.models import RuleSet
+from token_server.store.disk_shelf import DiskShelf, shelf_directory
+from token_server.store.errors import AccessDenied, StoreError
+from token_server.store.replica import Replica
+from token_server.store.versions import Shelf, Stored
+
+if TYPE_CHECKING:
+    from token_server.node.node import Node
+    from token_server.node.presence import Presence
+
+log = logging.getLogger("token_server")
+
+ROUND_SECONDS = 0.05
+RETRY_SECONDS = 0.2
+LEAVING_SECONDS = 0.5
+
+
+class Upkeep:
+    def __init__(
+        self, node: Node, on_version: Callable[[Stored, RuleSet], None], parent: Upkeep | None
+    ) -> None:
+        self.node = node
+        self.reached = threading.Event()  # The store has answered, or failed to.
+        self.started = threading.Event()  # The first round is over.
+        self.denied: AccessDenied | None = None
+        self.has_rules: bool = parent.has_rules if parent else False  # From the store or the state directory.
+        self._on_version = on_version
+        self.after_sync: Callable[[], None] = lambda: None
+        self.syncing = threading.RLock()
+        self._stopping = threading.Event()
+        self._stopped = threading.Event()
+        self._problem = ""
+
+        self._presence: Presence | None = None
+        home = node.home
+        assert node.state_dir is not None
+        disk = DiskShelf(shelf_directory(node.state_dir, home.identity if home else None))
+        self.replica = Replica(node.namespace, disk if home else None, self._adopt)
+        self.shelf: Shelf
+        if home:
+            from token_server.node import presence
+            from token_server.store.redis_shelf import RedisShelf
+
+            self.shelf = RedisShelf(home)
+            self._presence = presence.Presence(node, home, self.replica)
+        else:
+            self.shelf = disk
+        if parent:
+            self.replica.held = parent.replica.held
+
+    def wait_for_start(self, seconds: float) -> None:
+        """Wait for the rules: `seconds` for the store to answer, then as long as they take to load."""
+        if self.reached.wait(seconds):
+            self.started.wait()
+        else:
+            self._start_from_disk()
+
+    def is_in_touch(self) -> bool:
+        return self._presence is None or self._presence.is_in_touch()
+
+    def sync(self, *, thorough: bool = False) -> None:
+        with self.syncing:
+            self.replica.sync(self.shelf, thorough=thorough)
+            self.has_rules = True
+            self.after_sync()
+
+    def _adopt(self, stored: Stored) -> None:
+        rules = stored.rules()
+        self.node.install(stored.version.namespace, stored=rules)
+        self.has_rules = True
+        self._on_version(stored, rules)
+
+    def _start_from_disk(self) -> None:
+        with self.syncing:
+            if not self.has_rules:
+                self.replica.load_mirror()
+                if self._presence:
+                    self._presence.recall()
+
+    def run(self) -> None:
+        if self.node.namespace is None:
+            self._start_from_disk()  # A server's copy may also refill an emptied Redis.
+        while not self._stopping.is_set():
+            try:
+                self._round()
+                self._problem = ""
+            except Exception as error:
+                self._fail(error)
+                self._stopping.wait(RETRY_SECONDS)
+        if self._presence:
+            with suppress(StoreError):
+                self._presence.leave()
+        self._stopped.set()
+
+    def _round(self) -> None:
+        if self._presence is None:
+            self.reached.set()
+            self.sync()
+            self._mark_started()
+            self._stopping.wait(ROUND_SECONDS)
+            return
+        try:
+            news = self._presence.beat_if_due()
+            self.reached.set()
+            if news.rules_may_differ:
+                self.sync(thorough=news.history_may_differ)
+                self._presence.synced()
+        finally:
+            # On a Redis Cluster the counters' shards can be up while the one with the rules is not.
+            if self.reached.is_set():
+                self._presence.open_links()
+        self._mark_started()
+        self._presence.listen(ROUND_SECONDS)
+
+    def _mark_started(self) -> None:
+        self.reached.set()
+        self.started.set()
+
+    def _fail(self, error: Exception) -> None:
+        is_new, self._problem = str(error) != self._problem, str(error)
+        if not isinstance(error, StoreError):
+            if is_new:
+                log.exception("Upkeep failed, and will try again")
+        elif isinstance(error, AccessDenied) and not self.started.is_set():
+            self.denied = error
+        elif self._presence and any(lane.alone for lane in self.node.engine.remotes):
+            self.node.exchange.fault = str(error)  # The outage is logged with this cause.
+        elif is_new and self.is_in_touch():
+            log.warning("Cannot follow the rules: %s", error)
+        if self._presence:
+            self._presence.lost_touch()
+        self._start_from_disk()
+        self._mark_started()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self.is_in_touch():
+            self._stopped.wait(LEAVING_SECONDS)

@@ -1,0 +1,1 @@
+"""The socket pump and its protocols, thin over a node."""

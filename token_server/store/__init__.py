@@ -1,0 +1,1 @@
+"""Redis and disk: counters, rule versions and membership."""

@@ -1,0 +1,173 @@
+"""Write new rule versions, so that no writer overwrites another unnoticed."""
+
+import random
+import time
+import zlib
+from collections.abc import Callable
+from typing import NamedTuple
+
+from token_server.rules.errors import RuleError
+from token_server.rules.models import RuleSet
+from token_server.rules.normal_form import MAX_RULES, to_normal_form
+from token_server.rules.values import printable
+from token_server.store.errors import NoSuchVersion, StoreError, VersionConflict
+from token_server.store.versions import (
+    KEPT_VERSIONS,
+    Heads,
+    NormalForm,
+    Shelf,
+    Stored,
+    Version,
+    digest_of,
+    flow_ids,
+    pack_content,
+)
+
+MAX_ATTEMPTS = 200
+MAX_REMEMBERED_SOURCES = 64
+MAX_NOTE_LENGTH = 1000
+
+
+class Published(NamedTuple):
+    before: Stored | None
+    after: Stored
+
+    @property
+    def changed(self) -> bool:
+        return self.after is not self.before
+
+
+class SourceMark(NamedTuple):
+    """What a source holds. Kind by kind, as a source may be read in parts."""
+
+    source: str
+    digests: dict[str, str]
+
+    @classmethod
+    def of(cls, source: str, form: NormalForm) -> "SourceMark":
+        return cls(source, {kind: digest_of(pack_content({kind: rules})) for kind, rules in form.items()})
+
+    def is_recorded_in(self, version: Version) -> bool:
+        return self.digests.items() <= version.sources.get(self.source, {}).items()
+
+    def added_to(self, sources: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+        others = [item for item in sources.items() if item[0] != self.source]
+        return dict(
+            [*others, (self.source, sources.get(self.source, {}) | self.digests)][-MAX_REMEMBERED_SOURCES:]
+        )
+
+
+def newest(shelf: Shelf, namespace: str) -> Stored | None:
+    head = shelf.heads().by_namespace.get(namespace)
+    return head and require(shelf, namespace, head.number)
+
+
+def require(shelf: Shelf, namespace: str, number: int) -> Stored:
+    if stored := shelf.get(namespace, number):
+        return stored
+    numbers = [version.number for version in shelf.history(namespace)]
+    kept = (
+        f"it has {numbers[-1]} to {numbers[0]} (the last {KEPT_VERSIONS} are kept)"
+        if numbers
+        else "it has none"
+    )
+    raise NoSuchVersion(f"namespace {printable(namespace)} has no version {number}; {kept}")
+
+
+def publish(
+    shelf: Shelf,
+    namespace: str,
+    rules: RuleSet,
+    *,
+    author: str,
+    message: str = "",
+    if_version: int | None = None,
+    source: str | None = None,
+) -> Published:
+    """Replace the kinds that `rules` holds.
+
+    No version is added if nothing changes or, given a `source`, if this is what it last published.
+    """
+    form = to_normal_form(rules)
+    mark = SourceMark.of(source, form) if source else None
+    return _commit(shelf, namespace, lambda current: current | form, author, message, if_version, mark)
+
+
+def roll_back(
+    shelf: Shelf,
+    namespace: str,
+    number: int,
+    *,
+    author: str,
+    message: str = "",
+    if_version: int | None = None,
+) -> Published:
+    """Publish an earlier version's content as a new version."""
+    form = require(shelf, namespace, number).normal_form()
+    message = message or f"rollback to version {number}"
+    return _commit(shelf, namespace, lambda _: form, author, message, if_version, None)
+
+
+def _commit(
+    shelf: Shelf,
+    namespace: str,
+    edit: Callable[[NormalForm], NormalForm],
+    author: str,
+    message: str,
+    if_version: int | None,
+    mark: SourceMark | None,
+) -> Published:
+    for attempt in range(MAX_ATTEMPTS):
+        heads = shelf.heads()
+        head = heads.by_namespace.get(namespace)
+        number = head.number if head else 0
+        if if_version not in (None, number):
+            raise VersionConflict(
+                f"namespace {printable(namespace)} is at version {number}, not {if_version}; "
+                "see what changed with `token-server rules history`, then try again"
+            )
+        before = require(shelf, namespace, number) if head else None
+        if before and mark and mark.is_recorded_in(before.version):
+            return Published(before, before)
+        form = edit(before.normal_form() if before else {})
+        if (count := sum(map(len, form.values()))) > MAX_RULES:
+            raise RuleError(
+                f"would hold {count:,} rules, and the most is {MAX_RULES:,}", f"namespace {namespace}"
+            )
+        content = pack_content(form)
+        digest = digest_of(content)
+        if before and not mark and digest == before.version.digest:
+            return Published(before, before)
+        _require_free_flow_ids(shelf, heads, namespace, form)
+        sources = before.version.sources if before else {}
+        notes = (
+            _note(author),
+            _note(message),
+            mark and mark.source,
+            mark.added_to(sources) if mark else sources,
+        )
+        after = Stored(Version(namespace, number + 1, digest, shelf.now(), *notes), zlib.compress(content))
+        if shelf.append(after, heads):
+            return Published(before, after)
+        time.sleep(random.uniform(0, min(0.1, 0.005 * attempt)))
+    raise StoreError("other writers kept getting in first; nothing was published")
+
+
+def _note(text: str) -> str:
+    return text[:MAX_NOTE_LENGTH].encode(errors="replace").decode()
+
+
+def _require_free_flow_ids(shelf: Shelf, heads: Heads, namespace: str, form: NormalForm) -> None:
+    wanted = flow_ids(form)
+    for other, head in heads.by_namespace.items():
+        if (
+            wanted
+            and other != namespace
+            and (taken := wanted & require(shelf, other, head.number).flow_ids())
+        ):
+            kind, flow_id = min(taken)
+            raise RuleError(
+                f"flowId {flow_id} of a {kind} rule is in use in namespace {other!r}. Java clients name a rule "
+                "by its flowId alone, so give this one another",
+                f"namespace {namespace}",
+            )

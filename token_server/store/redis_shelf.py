@@ -1,0 +1,68 @@
+"""Rule versions in Redis: an index of each namespace's newest, and a hash of versions for each."""
+
+from typing import Any
+
+from token_server.engine.scripts import script
+from token_server.store.home import RedisHome
+from token_server.store.keys import FORMAT
+from token_server.store.versions import KEPT_VERSIONS, Head, Heads, Stored, Version, require_format
+
+_HEAD = "head:"
+
+
+class RedisShelf:
+    def __init__(self, home: RedisHome) -> None:
+        self._home = home
+        self._keys = home.keys
+
+    def _call(self, *command: object) -> Any:
+        with self._home.errors():
+            return self._home.client(self._keys.index).execute_command(*command)  # type: ignore[no-untyped-call]
+
+    def now(self) -> float:
+        seconds, microseconds = self._call("TIME")
+        return float(seconds + microseconds / 1e6)
+
+    def heads(self) -> Heads:
+        index = {
+            field.decode(): value.decode() for field, value in self._call("HGETALL", self._keys.index).items()
+        }
+        require_format(int(index.get("format", FORMAT)))
+        heads = {
+            field.removeprefix(_HEAD): value.split(":")
+            for field, value in index.items()
+            if field.startswith(_HEAD)
+        }
+        return Heads(
+            index.get("revision", "0"), {name: Head(int(head[0]), head[1]) for name, head in heads.items()}
+        )
+
+    def history(self, namespace: str) -> list[Version]:
+        key = self._keys.versions(namespace)
+        numbers = sorted((int(field) for field in self._call("HKEYS", key) if field.isdigit()), reverse=True)
+        return (
+            [Version.unpack(record) for record in self._call("HMGET", key, *numbers) if record]
+            if numbers
+            else []
+        )
+
+    def get(self, namespace: str, number: int) -> Stored | None:
+        record, body = self._call("HMGET", self._keys.versions(namespace), number, f"{number}:body")
+        return Stored(Version.unpack(record), body) if record and body else None
+
+    def append(self, stored: Stored, expected: Heads) -> bool:
+        version, namespace = stored.version, stored.version.namespace
+        keys = (self._keys.index, self._keys.versions(namespace))
+        before = (expected.revision, namespace, _head_text(expected.by_namespace.get(namespace)))
+        after = (_head_text(version.head), version.number, version.pack(), stored.body)
+        arguments = (FORMAT, *before, *after, KEPT_VERSIONS, self._keys.channel)
+        return bool(self._call("EVAL", script("publish"), len(keys), *keys, *arguments))
+
+    def restore(self, stored: Stored) -> None:
+        key, number = self._keys.versions(stored.version.namespace), stored.version.number
+        self._call("HSETNX", key, f"{number}:body", stored.body)
+        self._call("HSETNX", key, number, stored.version.pack())
+
+
+def _head_text(head: Head | None) -> str:
+    return f"{head.number}:{head.digest}" if head else ""

@@ -1,0 +1,156 @@
+"""A version of a namespace's rules, as it is stored, and what a place that stores them must do."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple, Protocol
+
+import msgpack
+
+from token_server.rules.enums import Kind
+from token_server.rules.models import RuleSet
+from token_server.rules.normal_form import from_normal_form
+from token_server.rules.values import printable
+from token_server.store.errors import Damaged, StoreError
+from token_server.store.keys import FORMAT
+
+KEPT_VERSIONS = 100
+MAX_NAMESPACE_LENGTH = 200
+
+NormalForm = dict[str, list[dict[str, Any]]]
+
+
+class Head(NamedTuple):
+    number: int
+    digest: str
+
+
+class Version(NamedTuple):
+    namespace: str
+    number: int
+    digest: str  # Of the content.
+    time: float  # Epoch seconds, by the store's clock.
+    author: str
+    message: str
+    source: str | None  # The source that it was published from, if any.
+    sources: dict[str, dict[str, str]]  # By source and kind, the digest of what it last published.
+
+    @property
+    def head(self) -> Head:
+        return Head(self.number, self.digest)
+
+    def pack(self) -> bytes:
+        packed: bytes = msgpack.packb({"format": FORMAT, **self._asdict()})
+        return packed
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Version":
+        try:
+            record = msgpack.unpackb(packed)
+            require_format(record["format"])
+            return cls(*(record[name] for name in cls._fields))
+        except (ValueError, KeyError, TypeError) as error:
+            raise Damaged(f"a stored rule version is damaged ({error!r})") from None
+
+
+class Stored(NamedTuple):
+    version: Version
+    body: bytes  # The normal form, as MessagePack, compressed with zlib.
+
+    def content(self) -> bytes:
+        try:
+            content = zlib.decompress(self.body)
+        except zlib.error:
+            content = b""
+        if digest_of(content) != self.version.digest:
+            namespace = printable(self.version.namespace)
+            raise Damaged(f"version {self.version.number} of the rules of {namespace} is damaged")
+        return content
+
+    def normal_form(self) -> NormalForm:
+        return {kind: list(rules) for kind, rules in _stream(self.content())}
+
+    def rules(self) -> RuleSet:
+        rules: RuleSet = {}
+        for kind, of_kind in _stream(self.content()):
+            rules |= from_normal_form({kind: of_kind})
+        return rules
+
+    def flow_ids(self) -> set[tuple[str, int]]:
+        return flow_ids(self.normal_form())
+
+
+def _stream(content: bytes) -> Iterator[tuple[str, Iterator[dict[str, Any]]]]:
+    # Rule by rule, as one call for all of them would keep other threads from deciding.
+    unpacker = msgpack.Unpacker(max_buffer_size=0)
+    unpacker.feed(content)
+    for _ in range(unpacker.read_map_header()):
+        kind = unpacker.unpack()
+        rules = (unpacker.unpack() for _ in range(unpacker.read_array_header()))
+        yield kind, rules
+        for _ in rules:  # Of a kind that this release does not know.
+            pass
+
+
+def pack_content(form: NormalForm) -> bytes:
+    packer = msgpack.Packer()
+    parts = [packer.pack_map_header(len(form))]
+    for kind in sorted(form):
+        parts += (packer.pack(kind), packer.pack_array_header(len(form[kind])))
+        parts += (packer.pack(rule) for rule in form[kind])
+    return b"".join(parts)
+
+
+def digest_of(content: bytes) -> str:
+    return sha256(content).hexdigest()[:20]
+
+
+def flow_ids(form: NormalForm) -> set[tuple[str, int]]:
+    return {
+        (kind.value, flow_id)
+        for kind in (Kind.FLOW, Kind.PARAM_FLOW)
+        for rule in form.get(kind, ())
+        if rule["clusterMode"] and (flow_id := (rule["clusterConfig"] or {}).get("flowId"))
+    }
+
+
+def require_format(found: object) -> None:
+    if found != FORMAT:
+        raise StoreError(
+            f"the stored rules have format {found!r}, and this release reads {FORMAT}; upgrade it"
+        )
+
+
+def check_namespace(name: str) -> str:
+    if (
+        not isinstance(name, str)
+        or not name.strip()
+        or not name.isprintable()
+        or len(name) > MAX_NAMESPACE_LENGTH
+    ):
+        raise ValueError(f"namespace must be printable text of 1 to {MAX_NAMESPACE_LENGTH} characters")
+    return name
+
+
+class Heads(NamedTuple):
+    revision: str  # Changes with every version of any namespace.
+    by_namespace: Mapping[str, Head]
+
+
+class Shelf(Protocol):
+    """Redis or a directory. Every method raises StoreError when it cannot be reached."""
+
+    def now(self) -> float: ...
+
+    def heads(self) -> Heads: ...
+
+    def history(self, namespace: str) -> list[Version]:
+        """Newest first."""
+
+    def get(self, namespace: str, number: int) -> Stored | None: ...
+
+    def append(self, stored: Stored, expected: Heads) -> bool:
+        """Make `stored` its namespace's newest version, unless the heads have changed."""
+
+    def restore(self, stored: Stored) -> None:
+        """Put back an older version, if its number is free."""
