@@ -51,6 +51,7 @@ def test_consul_is_followed_after_its_index_goes_down(follow):
         home.put(document(orders=1))
         following = follow(url_of(home))
         home.stop()
+        following.wait_for_error("cannot be read")
         home.revision = 1
         home.start()
         for count in (2, 3):
@@ -91,8 +92,9 @@ def test_another_service_on_the_port_is_not_a_missing_document(follow):
         follow(f"consul://{home.address}?key=rules").wait_for_error("as Consul does")
 
 
-def test_an_endless_reply_is_cut_off(follow, monkeypatch):
-    monkeypatch.setattr("token_server.sources.http.MAX_REPLY_BYTES", 1000)
+@pytest.mark.parametrize(("cap", "words"), [("MAX_REPLY_BYTES", "32 MiB"), ("LONGEST_DOWNLOAD", "took more")])
+def test_an_endless_reply_is_cut_off(follow, monkeypatch, cap, words):
+    monkeypatch.setattr(f"token_server.sources.http.{cap}", 0)
     with stand_ins.Web() as home:
-        home.put(document(orders=1) + " " * 1000)
-        follow(home.url).wait_for_error("larger than 32 MiB")
+        home.put(document(orders=1))
+        follow(home.url).wait_for_error(words)

@@ -68,7 +68,7 @@ def test_a_refusal_does_not_show_the_password(url):
         ("redis://me:p#a@ss@h:1/2?key=k&channel=c", "redis://h:1/2?channel=c&key=k"),
         (" REDIS://[::1]?key=a:b\n", "redis://[::1]?key=a:b"),
         ("consul://h?key=a/b&token=hunter", "consul://h?key=a/b&token=***"),
-        ("nacos://a,b:1?data_id=d", "nacos://a,b:1?data_id=d"),
+        ("nacos://a,b:1?data_id=d&interval=1", "nacos://a,b:1?data_id=d"),
         ("https://h/r.json?sig=hunter&kind=flow", "https://h/r.json?kind=flow&sig=***"),
         ("https://h/r.json?hunter", "https://h/r.json?***"),
     ],

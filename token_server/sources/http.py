@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,6 +17,7 @@ from token_server.sources.location import Location
 from token_server.sources.source import THREAD_PREFIX, TIMEOUT, Source
 
 MAX_REPLY_BYTES = 2 * MAX_BYTES  # Room for the largest document in base64, or escaped inside JSON.
+LONGEST_DOWNLOAD = 120  # Seconds. A reply that trickles in never meets the read timeout.
 HINTS = {401: "; check the login", 403: "; check the login and its rights", 404: "; check the URL"}
 
 # httpx logs the whole URL of every request, and ours may be signed.
@@ -78,12 +80,14 @@ class HttpSource(Source):
             yield response
 
     def request(self, method: str, path: str, *, hold: float = 0, **request: Any) -> Reply:
-        body = bytearray()
+        body, deadline = bytearray(), time.monotonic() + hold + LONGEST_DOWNLOAD
         with self.stream(method, path, hold=hold, **request) as response:
             for chunk in response.iter_bytes():
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
                     raise SourceError(f"the document is larger than {MAX_BYTES >> 20} MiB")
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"the reply took more than {LONGEST_DOWNLOAD} s")
         return Reply(response.status_code, response.headers, bytes(body))
 
     def _trace(self, event: str, details: dict[str, Any]) -> None:

@@ -66,7 +66,9 @@ class Location:
         """The same text on every node, with no login and no value that may be a secret."""
         if self.scheme == "file":
             return self.path
-        shown = "&".join(sorted(self._shown(option, value) for option, value in self.pairs))
+        # A source under a new name is published anew, which a change of its interval must not cause.
+        pairs = [(option, value) for option, value in self.pairs if fold(option) != "interval"]
+        shown = "&".join(sorted(self._shown(option, value) for option, value in pairs))
         hosts = ",".join(f"{host}:{port}" if port else host for host, port in self.hosts)
         return printable(f"{self.scheme}://{hosts}{self.path}" + (f"?{shown}" if shown else ""))
 
