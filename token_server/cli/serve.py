@@ -21,6 +21,10 @@ Exports = Annotated[
 ]
 Host = Annotated[str, option("host", "The address to listen on.")]
 Port = Annotated[int, option("port", "For Sentinel clients; 0 takes a free one.", min=0, max=65535)]
+AllowFrom = Annotated[
+    list[str] | None, option("allow-from", "Take decision requests only from this network.", metavar="CIDR")
+]
+MaxConnections = Annotated[int, option("max-connections", "On the decision ports, in all.", min=1)]
 Timeout = Annotated[
     float, option("redis-timeout-ms", "Decide alone if Redis takes longer.", min=0.1, max=3_600_000)
 ]
@@ -33,6 +37,8 @@ def serve(
     namespace: Namespace = "default",
     host: Host = "127.0.0.1",
     port: Port = 18730,
+    allow_from: AllowFrom = None,
+    max_connections: MaxConnections = 20_000,
     state_dir: StateDir = None,
     redis_timeout_ms: Timeout = 15,
 ) -> None:
@@ -48,6 +54,8 @@ def serve(
         namespace=namespace,
         host=host,
         port=port,
+        allow_from=allow_from or (),
+        max_connections=max_connections,
         state_dir=state_dir or default_state_dir(),
         redis_timeout_ms=redis_timeout_ms,
     )

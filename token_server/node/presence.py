@@ -62,6 +62,9 @@ class Presence:
             return self._changes
         with self._home.errors():
             self._home.refresh()
+            if not self._in_touch:
+                # Redis answers a long command that lacks a password with no word of the password.
+                self._home.client(self._home.keys.index).ping()
         before, beat = self._beat, self._members.beat(parts)
         self._beat, self._parts, self._beat_at = beat, parts, now + BEAT_SECONDS
         lost = before is not None and (

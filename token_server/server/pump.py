@@ -13,6 +13,7 @@ import trio
 from token_server.engine.engine import TICK
 from token_server.node.node import Node
 from token_server.server.connection import Connection, SessionFactory
+from token_server.server.door import Door, prepare
 
 log = logging.getLogger("token_server")
 
@@ -26,7 +27,8 @@ FAREWELL_SECONDS = 2.0
 
 
 class Pump:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, door: Door) -> None:
+        self._door = door
         self.connections: set[Connection] = set()
         self._node = node
         self._now = node.clock.now
@@ -183,6 +185,7 @@ class Pump:
             connection.closing = True
             connection.socket.close()
             connection.session.close()
+            del connection.session  # They refer to each other, and would wait for a full collection.
 
     def _accept(self, listener: socket.socket) -> None:
         for _ in range(ACCEPTS_PER_ROUND):
@@ -201,15 +204,16 @@ class Pump:
                     False
                 )  # Until the next check, or the listener would keep the pump spinning.
                 return
-            try:
-                sock.setblocking(False)
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            except OSError:
+            if not self._door.admits(address[0], len(self.connections)):
                 sock.close()
                 continue
             connection = Connection(sock, address[0], self._listeners[listener], self._touched)
             self.connections.add(connection)
-            self._watch(connection, EVENT_READ)
+            try:
+                prepare(sock)
+                self._watch(connection, EVENT_READ)
+            except OSError:
+                self._close(connection)
 
     def _set_accepting(self, accepting: bool) -> None:
         if accepting != self._accepting:

@@ -18,6 +18,7 @@ from token_server.node.node import Node
 from token_server.node.publisher import Publisher
 from token_server.rules.models import RuleSet
 from token_server.rules.values import printable
+from token_server.server.door import Door
 from token_server.server.flow_ids import FlowIds
 from token_server.server.pump import Pump
 from token_server.server.sentinel import SentinelSession
@@ -39,6 +40,8 @@ class Settings:
     namespace: str
     host: str
     port: int
+    allow_from: Sequence[str]
+    max_connections: int
     state_dir: Path
     redis_timeout_ms: float
 
@@ -54,7 +57,7 @@ class Service:
                 settings.redis, namespace=None, timeout=timeout, state_dir=settings.state_dir, clock=Clock()
             )
             self.flow_ids = FlowIds(self.node)
-            self.pump = Pump(self.node)
+            self.pump = Pump(self.node, Door(settings.allow_from, settings.max_connections))
             self.feed = Feed(settings.sources, check_namespace(settings.namespace), self._on_update)
             self.exports = [Export(url, settings.namespace) for url in settings.exports]
             self.listener = parts.enter_context(listen(settings.host, settings.port, "--port"))
@@ -125,6 +128,6 @@ def _tune_interpreter() -> None:
     # The pump gives up the interpreter at every socket call. While another thread loads rules, it
     # would by default wait 5 ms each time to get it back.
     sys.setswitchinterval(0.0001)
-    # Deciding makes no cycles, and a full collection would stall it.
+    # Deciding makes no cycles, and a full collection stalls it, so keep those small and rare.
     gc.freeze()
-    gc.set_threshold(20_000, 10, 1000)
+    gc.set_threshold(5000, 2, 500)
