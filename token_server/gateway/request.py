@@ -1,0 +1,116 @@
+"""An HTTP request as gateway rules see it, whichever server or proxy it came through."""
+
+from collections.abc import Iterable, Sequence
+from http.cookies import SimpleCookie
+from urllib.parse import parse_qsl
+
+from token_server.gateway.paths import readings
+from token_server.gateway.proxies import TrustedProxies
+from token_server.rules.enums import ParamSource, ValueMatch
+from token_server.rules.parts import ParamItem
+from token_server.rules.patterns import compile_pattern
+
+Headers = Iterable[tuple[bytes, bytes]]
+
+_MISSING = (b"",)  # Requests that lack a field share the counter of the empty value.
+_decode_cookie = SimpleCookie().value_decode
+
+
+class Request:
+    """`path` is percent-decoded. Everything else is read only if a rule, or the user's function, asks."""
+
+    __slots__ = ("_headers", "_peer", "_proxies", "_query", "method", "path")
+
+    def __init__(
+        self, method: str, path: str, query: bytes, headers: Headers, peer: str, proxies: TrustedProxies
+    ) -> None:
+        self.method = method
+        self.path = path
+        self._query = query
+        self._headers = headers
+        self._peer = peer
+        self._proxies = proxies
+
+    @property
+    def client_ip(self) -> str:
+        forwarded_for = self._header_values("x-forwarded-for") if self._proxies else ()
+        return self._proxies.client_of(self._peer, forwarded_for)
+
+    def header(self, name: str) -> str | None:
+        """The first value of a header, whatever the letter case of its name."""
+        values = self._header_values(name)
+        return values[0].decode("latin-1") if values else None
+
+    def path_readings(self) -> Sequence[str]:
+        return readings(self.path)
+
+    def values_of(self, item: ParamItem) -> Sequence[bytes]:
+        """What a gateway rule counts this request under.
+
+        Frameworks differ on which copy of a repeated field they read, so each one is counted.
+        """
+        source, name = item.parse_strategy, item.field_name or ""
+        if source is ParamSource.CLIENT_IP:
+            values = [self.client_ip.encode()]
+        elif source is ParamSource.HOST or (source is ParamSource.HEADER and name.lower() == "host"):
+            return self._hosts_for(item)
+        elif source is ParamSource.HEADER:
+            values = self._header_values(name)
+        elif source is ParamSource.URL_PARAM:
+            values = self._parameter_values(name)
+        else:
+            values = self._cookie_values(name)
+        if len(values) > 1:
+            values = list(dict.fromkeys(values))
+        if item.pattern:
+            return [value for value in values if _matches(item.match_strategy, item.pattern, value)]
+        return values or _MISSING
+
+    def value_of(self, item: ParamItem) -> bytes | None:
+        return next(iter(self.values_of(item)), None)
+
+    def _header_values(self, name: str) -> list[bytes]:
+        wanted = name.lower().encode()
+        return [value.strip() for key, value in self._headers if key.lower() == wanted]
+
+    def _parameter_values(self, name: str) -> list[bytes]:
+        fields = parse_qsl(self._query.decode(errors="replace"), keep_blank_values=True)
+        return [value.encode() for key, value in fields if key == name]
+
+    def _cookie_values(self, name: str) -> list[bytes]:
+        cookies = b";".join(self._header_values("cookie")).decode(errors="replace").split(";")
+        fields = (cookie.partition("=") for cookie in cookies)
+        return [_decode_cookie(value.strip())[0].encode() for key, _, value in fields if key.strip() == name]
+
+    def _host_values(self) -> list[bytes]:
+        return self._header_values("host")
+
+    def _hosts_for(self, item: ParamItem) -> Sequence[bytes]:
+        """A caller can write any port in `Host`, so a pattern may name one, but it makes no new counter."""
+        names = {host: _host_name(host) for host in map(bytes.lower, self._host_values())}
+        if not item.pattern:
+            return list(dict.fromkeys(names.values())) or _MISSING
+        how = item.match_strategy
+        pattern = f"(?i){item.pattern}" if how is ValueMatch.REGEX else item.pattern.lower()
+        matching = (
+            name
+            for host, name in names.items()
+            if _matches(how, pattern, name) or _matches(how, pattern, host)
+        )
+        return list(dict.fromkeys(matching))
+
+
+def _host_name(host: bytes) -> bytes:
+    name = host.partition(b"]")[0] + b"]" if host.startswith(b"[") else host.partition(b":")[0]
+    return name.rstrip(b".")
+
+
+def _matches(how: ValueMatch, pattern: str, value: bytes) -> bool:
+    text = value.decode(errors="replace")
+    if how is ValueMatch.EXACT:
+        return text == pattern
+    if how is ValueMatch.PREFIX:
+        return text.startswith(pattern)
+    if how is ValueMatch.CONTAINS:
+        return pattern in text
+    return compile_pattern(f"(?s){pattern}").fullmatch(text) is not None

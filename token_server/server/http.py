@@ -1,0 +1,196 @@
+"""Decisions over HTTP: `acquire`, and the forward-auth check for proxies."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+from urllib.parse import parse_qsl, unquote
+from weakref import WeakSet
+
+from token_server.engine.admission import Admission
+from token_server.engine.decision import Decision
+from token_server.engine.gate import Call
+from token_server.engine.rulebook import Plan, Rulebook
+from token_server.gateway.checks import checks_for
+from token_server.gateway.forwarded import ForwardedRequest, origin_form
+from token_server.gateway.proxies import LOOPBACK, TrustedProxies
+from token_server.gateway.responses import Response, problem, refusal
+from token_server.node.node import Node
+from token_server.rules.values import printable
+from token_server.server.connection import Connection, Session
+from token_server.server.http_acquire import encode_decision, read_call
+from token_server.server.http_session import HttpSession, Message, Turn, encode
+from token_server.server.pump import Pump
+
+log = logging.getLogger("token_server")
+
+# Clients repeat their targets and bodies, so short ones are read once.
+MAX_REMEMBERED, MAX_REMEMBERED_BYTES = 4096, 256
+MAX_WARNINGS = 1000
+
+_ENDPOINT = re.compile(
+    rb"/v1/namespaces/(?P<namespace>[^/?]+)/"
+    rb"(?:(?P<acquire>acquire)(?:\?.*)?|gateway(?:\?(?P<options>.*))?|gateway/routes/(?P<route>[^/?]+)(?P<rest>.*))"
+)
+_NO_ENDPOINT = encode(
+    problem(404, "use /v1/namespaces/{namespace}/ and then acquire, gateway or gateway/routes/{route}")
+)
+_ONLY_POST = encode(problem(405, "acquire takes POST", [("Allow", "POST")]))
+_PASS = encode(Response(200))
+_GATEWAY_OPTIONS = ("route", "deny_status", "origin_header")
+
+Encoder = Callable[[Decision], bytes]
+
+
+class Endpoint(NamedTuple):
+    namespace: str
+    is_acquire: bool = False
+    route: str | None = None
+    deny_status: int | None = None
+    origin_header: str | None = None
+    callers_target: bytes | None = None  # If the proxy appends it, as Envoy does.
+
+
+class HttpService:
+    """Raises ValueError for a bad network in `trusted_proxies`. With none, loopback is trusted."""
+
+    def __init__(self, node: Node, pump: Pump, trusted_proxies: Sequence[str]) -> None:
+        self._node = node
+        self._pump = pump
+        self._proxies = TrustedProxies(trusted_proxies) or TrustedProxies(LOOPBACK)
+        self._known_endpoint = lru_cache(MAX_REMEMBERED)(_read_endpoint)
+        self._known_call = lru_cache(MAX_REMEMBERED)(read_call)
+        self._reviewed: WeakSet[Plan] = WeakSet()
+        self._warnings: set[str] = set()
+
+    def open_session(self, connection: Connection) -> Session:
+        return HttpSession(connection, self._handle, self._node.clock.now())
+
+    def _handle(self, session: HttpSession, message: Message, now: float) -> bytes | None:
+        method, target, _, body = message
+        try:
+            endpoint = (self._known_endpoint if len(target) <= MAX_REMEMBERED_BYTES else _read_endpoint)(
+                target
+            )
+            if endpoint is None:
+                return _NO_ENDPOINT
+            if not endpoint.is_acquire and not self._proxies.trusts(session.peer):
+                return self._refuse_peer(session.peer)
+            if (book := self._node.books.get(endpoint.namespace)) is None:
+                return encode(problem(404, f"there is no namespace {endpoint.namespace!r}; push rules to it"))
+            if not endpoint.is_acquire:
+                return self._check_gateway(session, endpoint, message, book, now)
+            if method != b"POST":
+                return _ONLY_POST
+            resource, call = (self._known_call if len(body) <= MAX_REMEMBERED_BYTES else read_call)(body)
+            plan = book.plans.get(resource) or book.plan(resource, now)
+            if plan.only_counter and (decision := plan.only_counter.decide(call.cost, now)) is not None:
+                return encode_decision(decision)
+            return self._decide(session, book, (plan,), call, encode_decision, now)
+        except ValueError as error:
+            return encode(problem(400, str(error)))
+
+    def _refuse_peer(self, peer: str) -> bytes:
+        cause = f"{peer} is not a trusted proxy; to let it make gateway checks, name it in --trusted-proxies"
+        self._warn_once(cause)
+        return encode(problem(403, cause))
+
+    def _check_gateway(
+        self, session: HttpSession, endpoint: Endpoint, message: Message, book: Rulebook, now: float
+    ) -> bytes | None:
+        if endpoint.callers_target is None:
+            request = ForwardedRequest.from_headers(message.headers, session.peer, self._proxies)
+        else:
+            request = ForwardedRequest(endpoint.callers_target, message.headers, session.peer, self._proxies)
+        origin = request.header(endpoint.origin_header) if endpoint.origin_header else None
+        # System rules guard the process that serves a request, and that is not this one.
+        find_plans, call = checks_for(request, endpoint.route, origin, inbound=False)
+        encoder = partial(_encode_verdict, endpoint.deny_status)
+        return self._decide(session, book, find_plans(book, now), call, encoder, now)
+
+    def _decide(
+        self,
+        session: HttpSession,
+        book: Rulebook,
+        plans: Sequence[Plan],
+        call: Call,
+        encoder: Encoder,
+        now: float,
+    ) -> bytes | None:
+        for plan in plans:
+            if plan.only_gate is None and plan not in self._reviewed:
+                self._review(book, plan)
+        if book.index.system and book.system_plan not in self._reviewed:
+            self._review(book, book.system_plan)
+        admission = Admission(book, False)
+        admission.begin(plans, call, now)
+        if (decision := admission.decision) is None:
+            admission.wake = partial(self._hear, session, session.defer(), admission, encoder)
+        elif decision.wait:
+            self._hear(session, session.defer(), admission, encoder)
+        else:
+            return encoder(decision)
+        return None
+
+    def _hear(self, session: HttpSession, turn: Turn, admission: Admission, encoder: Encoder) -> None:
+        decision, admission.wake = admission.decision, None
+        assert decision is not None
+        if decision.wait:
+            session.hold_open(self._node.clock.now() + decision.wait)
+            self._pump.call_later(decision.wait, partial(session.finish, turn, encoder(decision)))
+        else:
+            session.finish(turn, encoder(decision))
+
+    def _review(self, book: Rulebook, plan: Plan) -> None:
+        self._reviewed.add(plan)
+        for rule, cause in _idle_rules(book, plan):
+            self._warn_once(
+                f"In namespace {book.namespace.name}, {rule} not apply to HTTP checks, which {cause}"
+            )
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warnings and len(self._warnings) < MAX_WARNINGS:
+            self._warnings.add(text)
+            log.warning("%s", printable(text))
+
+
+def _idle_rules(book: Rulebook, plan: Plan) -> Iterator[tuple[str, str]]:
+    """The rules that a one-shot check cannot apply, and why."""
+    if plan is book.system_plan:
+        yield "system rules do", "are not made in the process that serves the request"
+        return
+    for breaker in plan.breakers:
+        yield (
+            f"the degrade rule (circuit breaker) for {breaker.rule.name} does",
+            "cannot see a call's outcome",
+        )
+    for gate in plan.gates:
+        if gate.meter.counts_slots:
+            rule = gate.limit.rule
+            yield f"the {rule.kind} concurrency rule for {rule.name} does", "cannot hold a slot"
+
+
+def _encode_verdict(deny_status: int | None, decision: Decision) -> bytes:
+    return _PASS if decision.allowed else encode(refusal(decision, deny_status))
+
+
+def _read_endpoint(target: bytes) -> Endpoint | None:
+    if (parts := _ENDPOINT.fullmatch(origin_form(target))) is None:
+        return None
+    namespace = unquote(parts["namespace"])
+    if parts["acquire"]:
+        return Endpoint(namespace, is_acquire=True)
+    if parts["route"]:
+        return Endpoint(namespace, route=unquote(parts["route"]), callers_target=parts["rest"] or b"/")
+    options: dict[str, str] = {}
+    for name, value in parse_qsl((parts["options"] or b"").decode(errors="replace"), keep_blank_values=True):
+        if name not in _GATEWAY_OPTIONS:
+            raise ValueError(f"{name!r} is not an option; the options are {', '.join(_GATEWAY_OPTIONS)}")
+        if name in options or not value:
+            raise ValueError(f"{name} must have one value")
+        options[name] = value
+    if (status := options.get("deny_status", "429")) not in ("403", "429"):
+        raise ValueError(f"deny_status must be 429 or 403, and is {status!r}")
+    deny_status = 403 if status == "403" else None
+    return Endpoint(namespace, False, options.get("route"), deny_status, options.get("origin_header"))
