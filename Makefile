@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt --editable
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench cluster faults
 
 run: .venv/.serve
 	$(BIN)/token-server serve --rules examples/rules.json $(ARGS)
@@ -23,6 +23,14 @@ lint: .venv/.dev
 bench: .venv/.bench
 	scripts/install-programs bench
 	$(BIN)/python -m bench $(ARGS)
+
+cluster: .venv/.serve
+	scripts/install-programs cluster
+	$(BIN)/python scripts/cluster.py $(ARGS)
+
+faults: .venv/.dev
+	scripts/install-programs test
+	FAULTS=long $(BIN)/pytest tests/faults --capture=no --timeout 1800 $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
