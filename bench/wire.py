@@ -15,6 +15,7 @@ from bench.servers import STOCK, OurServer, Server
 from tests.support.programs import ROOT, require
 
 CALIBRATIONS = 2
+RUNS_PER_CALIBRATION = 3
 
 
 class Load(NamedTuple):
@@ -78,7 +79,8 @@ def prepare(server: Server, load: Load, plan: Plan) -> int | None:
         server.load_rules(servers.rules())
         warm_up(lambda seconds: drive(server, load, seconds).per_second, plan)
         for _ in range(CALIBRATIONS):
-            limit = round(drive(server, load, plan.seconds).per_second / load.demand)
+            rates = [drive(server, load, plan.seconds).per_second for _ in range(RUNS_PER_CALIBRATION)]
+            limit = round(statistics.median(rates) / load.demand)
             server.load_rules(servers.rules(limit))
     warm_up(lambda seconds: drive(server, load, seconds).per_second, plan)
     return limit

@@ -41,7 +41,7 @@ def test_a_bad_redis_url_stops_the_start(url):
     assert "redis" in refusal_to_start("--redis", url).lower()
 
 
-@pytest.mark.parametrize("credentials", [":not-this-one@", "nobody:not-this-one@"])
+@pytest.mark.parametrize("credentials", [":not-this-one@", "nobody:not-this-one@", ""])
 def test_a_wrong_redis_password_stops_the_start_and_is_not_printed(start_redis, credentials):
     redis = start_redis(password="open-sesame")
 
