@@ -12,7 +12,7 @@ run: .venv/.serve
 
 test: lint
 	scripts/install-programs test
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

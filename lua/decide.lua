@@ -16,17 +16,9 @@ local MORE, PRIORITIZED = 0, -1
 local ROLE_CHECK_ONLY, ROLE_COUNT_ONLY = 1, 2
 local MAX_LEASE_MS, MAX_LEASED_SHARE = 100, 0.01
 
-local algorithms = {
-  window = window,
-  calendar = calendar,
-  token_bucket = token_bucket,
-  pacing = pacing,
-  slots = slots,
-}
-
 local function new_limit(spec)
   local limit = {
-    algorithm = algorithms[spec[1]],
+    algorithm = algorithm_named(spec[1]),
     count = spec[3],
     window_ms = spec[4],
     buckets = spec[5],
@@ -37,7 +29,7 @@ local function new_limit(spec)
     base = 2,
   }
   if spec[2] then
-    limit.algorithm = warming_up(limit.algorithm)
+    limit.algorithm = algorithm_named("warm_up")(limit.algorithm)
   end
   limit.algorithm.prepare(limit)
   return limit

@@ -13,48 +13,40 @@ local call, pack, unpack_doubles, unpack = redis.call, struct.pack, struct.unpac
 local HEADER, HEADER_FORMAT = "~", "<ddd" -- When the hash was born, when it ends, when the older one ends.
 local GRACE_MS = 500
 
-local formats = {}
+local formats = { "<d", "<dd", "<ddd", "<dddd" }
 local function doubles(count)
   formats[count] = "<" .. string.rep("d", count)
   return formats[count]
 end
 
-local function unpacked(packed)
-  local count = #packed / 8
-  local state = { unpack_doubles(formats[count] or doubles(count), packed) }
-  state[count + 1] = nil
-  return state
-end
-
+-- Return the packed state of each of the table's fields, in their order, or false where there is none.
 local function load(hash, now)
-  local fields, states, missing = hash.fields, hash.states, {}
+  local fields = hash.fields
   local found = call("HMGET", hash.key, unpack(fields))
-  hash.born, hash.ends, hash.older_ends = now, 0, 0
   if found[1] then
     hash.born, hash.ends, hash.older_ends = unpack_doubles(HEADER_FORMAT, found[1])
   end
-  for i = 2, #fields do
-    if found[i] then
-      states[fields[i]] = unpacked(found[i])
-    else
-      missing[#missing + 1] = fields[i]
+  if hash.older_ends > now then
+    local missing, count = {}, 0
+    for i = 2, #fields do
+      if not found[i] then
+        count = count + 1
+        missing[count] = fields[i]
+      end
+    end
+    if count > 0 then
+      local older = call("HMGET", hash.older_key, unpack(missing))
+      for i = #fields, 2, -1 do
+        if not found[i] then
+          found[i], count = older[count], count - 1
+        end
+      end
     end
   end
-  if missing[1] and hash.older_ends > now then
-    found = call("HMGET", hash.older_key, unpack(missing))
-    for i = 1, #missing do
-      states[missing[i]] = found[i] and unpacked(found[i]) or nil
-    end
-  end
-  for i = 1, #missing do
-    if not states[missing[i]] then
-      states[missing[i]], hash.new[missing[i]] = {}, true
-    end
-  end
+  return found
 end
 
-local function save(hash, now)
-  local writes, needed = hash.writes, ceil(hash.needed)
+local function save(hash, writes, needed, now)
   local turns_over = hash.older_key
     and hash.ends > 0
     and hash.older_ends <= now
@@ -89,50 +81,55 @@ for i = 1, #hashes do
   hashes[i] = {
     key = KEYS[key],
     older_key = keys == 2 and KEYS[key + 1],
-    fields = { HEADER },
-    states = {},
-    new = {},
-    writes = {},
-    needed = now,
-    born = 0,
+    fields = { HEADER, nil },
+    rows = { 0, nil }, -- Where each field's row starts.
+    born = now,
     ends = 0,
     older_ends = 0,
   }
   key = key + keys
 end
 
-local size = #rows
-for i = 1, size, ROW do
+for i = 1, #rows, ROW do
   local hash = hashes[rows[i + 1]]
-  local fields = hash.fields
-  rows[i], rows[i + 1], fields[#fields + 1] = limits[rows[i]], hash, rows[i + 2]
+  local count = #hash.fields + 1
+  rows[i], hash.fields[count], hash.rows[count] = limits[rows[i]], rows[i + 2], i
 end
-for i = 1, #hashes do
-  load(hashes[i], now)
-end
-local row_fields = {}
-for i = 1, size, ROW do
-  local field = rows[i + 2]
-  row_fields[#row_fields + 1], rows[i + 2] = field, rows[i + 1].states[field]
+
+for _, hash in ipairs(hashes) do
+  local fields, starts, found, states = hash.fields, hash.rows, load(hash, now), {}
+  for n = 2, #fields do
+    local state, packed = states[fields[n]], found[n]
+    if not state then
+      if packed then
+        local count = #packed / 8
+        state = { unpack_doubles(formats[count] or doubles(count), packed) }
+        state[count + 1] = nil
+      else
+        state = { nil, nil, nil } -- Room for a window's first state.
+      end
+      states[fields[n]] = state
+    end
+    rows[starts[n] + 1], rows[starts[n] + 2] = packed, state
+  end
 end
 
 local answer = decide(rows, adjustments, leases, now, 1)
 
-for row = 1, #row_fields do
-  local i = (row - 1) * ROW + 1
-  local hash, field, state, empty_at = rows[i + 1], row_fields[row], rows[i + 2], answer[i + 3]
-  local packed = pack(formats[#state] or doubles(#state), unpack(state))
-  answer[i + 4] = packed
-  if empty_at > now or not hash.new[field] then -- A refusal creates nothing.
-    local writes = hash.writes
-    local count = #writes
-    writes[count + 1], writes[count + 2] = field, packed
-    hash.needed = empty_at > hash.needed and empty_at or hash.needed
+for _, hash in ipairs(hashes) do
+  local fields, starts, writes, count, needed = hash.fields, hash.rows, { nil, nil }, 0, now
+  for n = 2, #fields do
+    local i = starts[n]
+    local state, empty_at = rows[i + 2], answer[i + 3]
+    local packed = pack(formats[#state] or doubles(#state), unpack(state))
+    answer[i + 4] = packed
+    if empty_at > now or rows[i + 1] then -- A refusal creates nothing.
+      writes[count + 1], writes[count + 2], count = fields[n], packed, count + 2
+      needed = empty_at > needed and empty_at or needed
+    end
   end
-end
-for i = 1, #hashes do
-  if hashes[i].writes[1] then
-    save(hashes[i], now)
+  if count > 0 then
+    save(hash, writes, ceil(needed), now)
   end
 end
 

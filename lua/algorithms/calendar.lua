@@ -49,3 +49,5 @@ end
 function calendar.empty_at(limit, state, now)
   return state[2] > 0 and calendar.bucket_end(limit, now) or now
 end
+
+return calendar

@@ -64,3 +64,5 @@ end
 function pacing.empty_at(limit, state, now)
   return now + max(0, state[limit.base] + pacing_memory(limit))
 end
+
+return pacing

@@ -59,3 +59,5 @@ function slots.empty_at(_, state, now)
   end
   return now + life
 end
+
+return slots

@@ -40,3 +40,5 @@ function token_bucket.empty_at(limit, state, now)
   end
   return now + (limit.per_ms > 0 and ceil(state[2] / limit.per_ms) or limit.window_ms)
 end
+
+return token_bucket

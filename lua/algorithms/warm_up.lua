@@ -79,3 +79,5 @@ local function warming_up(inner)
 
   return warm_up
 end
+
+return warming_up

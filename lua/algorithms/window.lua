@@ -15,8 +15,12 @@ end
 
 function window.advance(limit, state, now)
   local base, width = limit.base, limit.width
+  if not state[base] then
+    state[base], state[base + 1] = 0, 0
+    return
+  end
   local passed = floor(now / width) - floor(state[1] / width)
-  if passed == 0 and state[base] then
+  if passed == 0 then
     return
   end
   local size = #state
@@ -24,7 +28,6 @@ function window.advance(limit, state, now)
   while last > base + 1 and (last - passed < base or state[last - passed] == 0) do
     last = last - 1
   end
-  last = max(last, base + 1)
   for i = size + 1, last do
     state[i] = 0
   end
@@ -113,3 +116,5 @@ function window.empty_at(limit, state, now)
   end
   return now
 end
+
+return window

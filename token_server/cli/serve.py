@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import logging
+import shlex
 import socket
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import quote
 
 from token_server.cli.options import Namespace, Redis, StateDir, option
 from token_server.rules.values import printable
@@ -21,6 +24,11 @@ Exports = Annotated[
 ]
 Host = Annotated[str, option("host", "The address to listen on.")]
 Port = Annotated[int, option("port", "For Sentinel clients; 0 takes a free one.", min=0, max=65535)]
+HttpPort = Annotated[int, option("http-port", "For decisions over HTTP.", min=0, max=65535)]
+TrustedProxies = Annotated[
+    list[str] | None,
+    option("trusted-proxies", "Who may make gateway checks; by default loopback.", metavar="CIDR"),
+]
 AllowFrom = Annotated[
     list[str] | None, option("allow-from", "Take decision requests only from this network.", metavar="CIDR")
 ]
@@ -37,6 +45,8 @@ def serve(
     namespace: Namespace = "default",
     host: Host = "127.0.0.1",
     port: Port = 18730,
+    http_port: HttpPort = 18731,
+    trusted_proxies: TrustedProxies = None,
     allow_from: AllowFrom = None,
     max_connections: MaxConnections = 20_000,
     state_dir: StateDir = None,
@@ -54,6 +64,8 @@ def serve(
         namespace=namespace,
         host=host,
         port=port,
+        http_port=http_port,
+        trusted_proxies=trusted_proxies or (),
         allow_from=allow_from or (),
         max_connections=max_connections,
         state_dir=state_dir or default_state_dir(),
@@ -64,24 +76,31 @@ def serve(
 
 
 def _banner(service: Service) -> str:
-    node, settings = service.node, service.settings
-    counts_in, redis_option = "this process's memory (give --redis URL to share limits between servers)", ""
+    node = service.node
+    counts_in = "this process's memory (give --redis URL to share limits between servers)"
     if node.home:
-        counts_in, redis_option = f"Redis at {node.home.name}", f" --redis {node.home.name}"
+        counts_in = f"Redis at {node.home.name}"
         if not service.upkeep.is_in_touch():
             counts_in += ", which cannot be reached: deciding alone until it can"
     rules = sum(len(rules) for book in node.books.values() for rules in book.index.rules.values())
     namespaces = ", ".join(sorted(node.books)[:5]) + (" and more" if len(node.books) > 5 else "")
-    namespace_option = "" if settings.namespace == "default" else f" --namespace {settings.namespace}"
     lines = {
         "Sentinel clients": _address(service.listener),
+        "HTTP decisions": f"http://{_address(service.http_listener)}",
         "Counting in": counts_in,
         "Rules": f"{rules} in {namespaces}" if rules else "none yet; give --rules FILE, or use `rules push`",
-        "Try": f"token-server rules show{redis_option}{namespace_option}",
+        "Try": _example_request(service),
     }
     return "\n".join(
         ["token-server is ready", *(f"  {label:<18}{printable(text)}" for label, text in lines.items())]
     )
+
+
+def _example_request(service: Service) -> str:
+    namespace = service.settings.namespace
+    resource = next(iter(service.node.books[namespace].index.by_name), "orders")
+    url = f"http://{_address(service.http_listener)}/v1/namespaces/{quote(namespace, safe='')}/acquire"
+    return shlex.join(["curl", "-d", json.dumps({"resource": resource}), url])
 
 
 def _address(listener: socket.socket) -> str:

@@ -1,6 +1,6 @@
 """Which counters of one limit a call is charged to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from token_server.engine.counter import Check, Counter
@@ -19,8 +19,8 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 
 
 class Request(Protocol):
-    def value_of(self, item: ParamItem) -> bytes | None:
-        """What a gateway rule counts this request under, or None if the rule leaves it alone."""
+    def values_of(self, item: ParamItem) -> Sequence[bytes]:
+        """What a gateway rule counts this request under: nothing, if the rule leaves it alone."""
 
 
 class Call(NamedTuple):
@@ -76,16 +76,22 @@ class Gate:
         limit = self.limit
         scope = self.scope(resource, call.origin) if self._scoped else b""
         if limit.param_idx is not None:
-            args = call.args
-            argument = args[limit.param_idx] if -len(args) <= limit.param_idx < len(args) else None
-            if isinstance(argument, _COLLECTIONS):
-                return self.checks_for(list(_elements(argument)), cost, now, scope)
-            value = None if argument is None else value_bytes(argument)
+            values = _values(_argument(call.args, limit.param_idx))
         elif limit.param_item is not None:
-            value = call.request.value_of(limit.param_item) if call.request else None
+            values = call.request.values_of(limit.param_item) if call.request else ()
         else:
-            value = b""
-        return [] if value is None else [(self.counter(value, now, scope), cost)]
+            values = (b"",)
+        if len(values) == 1:
+            return [(self.counter(values[0], now, scope), cost)]
+        return self.checks_for(values, cost, now, scope)
+
+    def counter_of(self, args: Sequence[object], now: float) -> Counter | None:
+        """A shortcut for `checks`, where a call's argument is a plain value and picks the counter alone."""
+        index = self.limit.param_idx
+        if index is None or self._scoped or type(args) is not tuple:
+            return None
+        argument = _argument(args, index)
+        return self.counter(value_bytes(argument), now) if type(argument) in (str, int) else None
 
     def checks_for(self, values: Sequence[bytes], cost: int, now: float, scope: bytes = b"") -> list[Check]:
         """One check for each distinct value. A repeated value costs once for each copy."""
@@ -106,5 +112,11 @@ class Gate:
         return b"".join(b"%d:%b" % (len(part), part) for part in map(value_bytes, parts))
 
 
-def _elements(collection: Sequence[object] | set[object] | frozenset[object]) -> Iterator[bytes]:
-    return (value_bytes(element) for element in collection if element is not None)
+def _argument(args: Sequence[object], index: int) -> object:
+    return args[index] if -len(args) <= index < len(args) else None
+
+
+def _values(argument: object) -> Sequence[bytes]:
+    if isinstance(argument, _COLLECTIONS):
+        return [value_bytes(element) for element in argument if element is not None]
+    return () if argument is None else (value_bytes(argument),)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from token_server.engine.breaker import Breaker, BreakerChange
-from token_server.engine.counter import Counter
 from token_server.engine.engine import Engine
 from token_server.engine.gate import Gate
 from token_server.engine.namespace import Namespace, Tally
@@ -13,7 +12,7 @@ from token_server.engine.system import HostLoad, InboundTraffic
 from token_server.rules.compile import LimitRule, compile_rule, compile_rules, compile_system_rule, count_only
 from token_server.rules.enums import Kind, ResourceMode
 from token_server.rules.index import RuleIndex
-from token_server.rules.limits import Algorithm, Limit, Role
+from token_server.rules.limits import Limit, Role
 from token_server.rules.models import (
     AuthorityRule,
     DegradeRule,
@@ -37,8 +36,9 @@ class Plan:
         self.breakers: list[Breaker] = []
         self.gates: list[Gate] = []
         self.named_origins: dict[Kind, frozenset[str]] = {}  # Those that a limitApp of "other" leaves out.
-        self.only_counter: Counter | None = None  # Set if it alone decides every call.
-        self.only_gate: Gate | None = None  # Set if it alone decides every call, and nothing is held.
+        self.only_gate: Gate | None = (
+            None  # Set if it alone decides every call, with nothing to hold or wait for.
+        )
 
     def is_empty(self) -> bool:
         return not (self.gates or self.breakers or self.authorities)
@@ -118,8 +118,12 @@ class Rulebook:
 
         if len(plan.gates) == 1 and not plan.breakers and not plan.authorities:
             gate = plan.gates[0]
-            if not (gate.conditional or gate.limit.shadow or gate.limit.algorithm is Algorithm.SLOTS):
-                plan.only_gate, plan.only_counter = gate, gate.single
+            if (
+                gate.meter.folds
+                and gate.limit.role is Role.CHARGE
+                and not (gate.conditional or gate.limit.shadow)
+            ):
+                plan.only_gate = gate
         return plan
 
     def _onlookers(self, resource: str, limits: list[Limit]) -> Iterable[Limit]:

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 _DIRECTORY = Path(__file__).parent.parent / "lua"
-_ALGORITHMS = ("common", "window", "calendar", "token_bucket", "pacing", "warm_up", "slots")
+_ALGORITHMS = ("window", "calendar", "token_bucket", "pacing", "warm_up", "slots")
 
 
 @cache
@@ -15,6 +15,8 @@ def script(name: str) -> bytes:
 @cache
 def deciding_script(driver: str) -> bytes:
     """The algorithms and the batch logic, followed by the file that gives them their states."""
-    return b"\n".join(
-        [*(script(f"algorithms/{name}") for name in _ALGORITHMS), script("decide"), script(driver)]
+    algorithms = (
+        b"definitions.%b = function()\n%bend" % (name.encode(), script(f"algorithms/{name}"))
+        for name in _ALGORITHMS
     )
+    return b"\n".join([script("algorithms/common"), *algorithms, script("decide"), script(driver)])

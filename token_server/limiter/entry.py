@@ -11,6 +11,7 @@ from token_server.engine.gate import Call
 from token_server.limiter import chain
 from token_server.limiter.blocked import Blocked
 from token_server.limiter.passage import Passage, Target
+from token_server.store.exchange import Question
 
 ExceptionTypes = type[BaseException] | tuple[type[BaseException], ...]
 
@@ -64,22 +65,24 @@ class Entry:
         )
 
     def __enter__(self) -> Self:
-        if (decision := self._at_once()) is not None:
-            return self._open(decision, None)
-        return self._open(*self._passage.admit(self._target, self._call, True))
+        if (answer := self._ask_simply()) is None:
+            return self._open(*self._passage.admit(self._target, self._call, True))
+        return self._open(answer if isinstance(answer, tuple) else self._passage.wait(answer), None)
 
     async def __aenter__(self) -> Self:
-        if (decision := self._at_once()) is not None:
-            return self._open(decision, None)
-        return self._open(*await self._passage.admit_async(self._target, self._call, True))
+        if (answer := self._ask_simply()) is None:
+            return self._open(*await self._passage.admit_async(self._target, self._call, True))
+        return self._open(
+            answer if isinstance(answer, tuple) else await self._passage.wait_async(answer), None
+        )
 
-    def _at_once(self) -> Decision | None:
+    def _ask_simply(self) -> Decision | Question | None:
         if self._outer is not None:
             raise RuntimeError("an entry stands for one call; call limiter.entry again for another")
-        call = self._call
-        if call.priority or call.inbound or self._target is not self.resource:
+        count, args, _, _, priority, inbound, _ = self._call
+        if priority or inbound or self._target is not self.resource:
             return None
-        return self._passage.at_once(self.resource, call.cost)
+        return self._passage.ask_simply(self.resource, count, args)
 
     def _open(self, decision: Decision, admission: Admission | None) -> Self:
         self.decision = decision

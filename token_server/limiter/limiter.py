@@ -48,7 +48,7 @@ class Limiter:
         self._clock = clock or Clock()
         self._member = Member(redis, namespace, rules, redis_timeout_ms / 1000, state_dir, self._clock)
         self.passage = Passage(self._member)  # For integrations.
-        self._at_once = self.passage.at_once
+        self._ask_simply = self.passage.ask_simply
         weakref.finalize(self.passage, self._member.orphan).atexit = False
 
     def acquire(
@@ -65,8 +65,12 @@ class Limiter:
 
         This is a one-shot check: it holds no concurrency slot and tells no breaker how the call went.
         """
-        if not priority and timeout is None and (decision := self._at_once(resource, count)) is not None:
-            return decision
+        if (
+            not priority
+            and timeout is None
+            and (answer := self._ask_simply(resource, count, args)) is not None
+        ):
+            return answer if isinstance(answer, tuple) else self.passage.wait(answer)
         call, deadline = make_call(resource, count, args, origin, priority, False), self._deadline(timeout)
         while True:
             decision, _ = self.passage.admit(resource, call, False)
@@ -85,8 +89,12 @@ class Limiter:
         timeout: float | None = None,
     ) -> Decision:
         """`acquire`, for asyncio or trio."""
-        if not priority and timeout is None and (decision := self._at_once(resource, count)) is not None:
-            return decision
+        if (
+            not priority
+            and timeout is None
+            and (answer := self._ask_simply(resource, count, args)) is not None
+        ):
+            return answer if isinstance(answer, tuple) else await self.passage.wait_async(answer)
         call, deadline = make_call(resource, count, args, origin, priority, False), self._deadline(timeout)
         while True:
             decision, _ = await self.passage.admit_async(resource, call, False)

@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 
 from token_server.engine.admission import Admission
 from token_server.engine.breaker import BreakerChange
-from token_server.engine.counter import Counter
 from token_server.engine.decision import Decision
-from token_server.engine.gate import Call
+from token_server.engine.gate import Call, Gate
 from token_server.engine.rulebook import Plan, Rulebook
 from token_server.limiter.member import Member
+from token_server.store.exchange import Pending, Question
 from token_server.store.loops import AsyncWaiter
 
 log = logging.getLogger("token_server")
 
 WAKE_POLL_SECONDS = 0.001
+MAX_SIMPLE_COUNT = 1_000_000_000
 
 # A resource's name, or a function that finds the plans of all that a call enters.
 Target = str | Callable[[Rulebook, float], Sequence[Plan]]
@@ -22,22 +23,46 @@ Target = str | Callable[[Rulebook, float], Sequence[Plan]]
 
 class Passage:
     def __init__(self, member: Member) -> None:
-        self.counters: dict[str, Counter] = {}  # Of the resources that one counter decides alone.
+        self._gates: dict[str, Gate] = {}  # Of the resources that one limit decides alone.
         self.breaker_listeners: list[Callable[[BreakerChange], object]] = []
         self._member = member
         self._node = member.node
         self._waiter = AsyncWaiter()
         self._lock = member.node.lock
         self._now = member.node.clock.now
-        self._node.on_install = self.counters.clear
+        self._node.on_install = self._gates.clear
 
-    def at_once(self, resource: str, count: int) -> Decision | None:
-        """The hot path: the decision, if a lease or a remembered refusal settles it."""
-        counter = self.counters.get(resource)
-        if counter is None or type(count) is not int or count < 1:
+    def ask_simply(self, resource: str, count: int, args: Sequence[object]) -> Decision | Question | None:
+        """The hot path, for a call that one counter decides. None means that it must go through `admit`."""
+        gate = self._gates.get(resource)
+        if gate is None or type(count) is not int or not 0 < count <= MAX_SIMPLE_COUNT:
             return None
         with self._lock:
-            return counter.decide(count, self._now())
+            now = self._now()
+            counter = gate.single or gate.counter_of(args, now)
+            if counter is None:
+                return None
+            if (decision := counter.decide(count, now)) is not None:
+                return decision
+            if self._node.closed:
+                return None
+            question = Question()
+            self._node.engine.ask(counter, count, False, question.hear, None)
+            return question
+
+    def wait(self, question: Question) -> Decision:
+        with self._lock:
+            return self._node.exchange.wait(question)
+
+    async def wait_async(self, pending: Pending) -> Decision:
+        node = self._node
+        with self._lock:
+            if node.engine.has_work_here():
+                node.engine.decide_here(self._now())
+        if pending.decision is None:
+            await self._waiter.wait(node.exchange, pending)
+        assert pending.decision is not None
+        return pending.decision
 
     def wait_until_awake(self) -> None:
         while self._member.unsettled and self._member.wake():
@@ -70,13 +95,12 @@ class Passage:
             await node.clock.sleep_async(WAKE_POLL_SECONDS)
         with node.lock:
             admission = self._begin(target, call, tracked)
-            if admission.decision is None:
-                node.engine.decide_here(node.clock.now())
-            if admission.decision is not None and admission.left_work:
-                node.exchange.step()
         try:
             if (decision := admission.decision) is None:
-                decision = await self._waiter.wait(node.exchange, admission)
+                decision = await self.wait_async(admission)
+            if admission.left_work:
+                with node.lock:
+                    node.exchange.step()
             if decision.wait:
                 await node.clock.sleep_async(decision.wait)
         except BaseException:
@@ -94,8 +118,8 @@ class Passage:
             plans = target(book, now)
         else:
             plans = (plan := book.plans.get(target) or book.plan(target, now),)
-            if plan.only_counter is not None and not self._member.unsettled and target in book.plans:
-                self.counters[target] = plan.only_counter
+            if plan.only_gate is not None and not self._member.unsettled and target in book.plans:
+                self._gates[target] = plan.only_gate
         admission = Admission(book, tracked)
         admission.begin(plans, call, now)
         return admission

@@ -76,6 +76,10 @@ class Node:
             if own is not None:
                 self._own[namespace] = own
             index = RuleIndex(overlay(self._own.get(namespace, {}), self._stored.get(namespace, {})))
+            if index.groups:
+                from token_server.gateway.groups import group_matcher
+
+                group_matcher(index)  # Built now, rather than by the first request and under the lock.
             with self.lock:
                 replaced = self.books.get(namespace)  # Freed after the lock is, as that can take a while.
                 self._open_book(namespace, index)

@@ -1,17 +1,16 @@
 """Read, refund and reset the usage of a resource or of one value. These block for a trip to Redis."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from token_server.engine.batch import ANY_TIME
 from token_server.engine.counter import Counter
-from token_server.engine.decision import Decision
 from token_server.engine.gate import Call, Gate
 from token_server.node.node import Node
 from token_server.rules.compile import MAX_TOKENS, value_bytes
 from token_server.rules.limits import Algorithm, Role
 from token_server.rules.models import Rule
 from token_server.store.errors import StoreError
+from token_server.store.exchange import Question
 
 
 class Usage(NamedTuple):
@@ -20,14 +19,6 @@ class Usage(NamedTuple):
     limit: int
     remaining: int
     reset_after: float | None  # Seconds until all of the limit is free again.
-
-
-class _Reading:
-    decision: Decision | None = None
-    wake: Callable[[], None] | None = None
-
-    def hear(self, _: object, decision: Decision) -> None:
-        self.decision = decision
 
 
 class Quotas:
@@ -109,9 +100,9 @@ class Quotas:
     def _read(self, counters: list[Counter], consequence: str = "the usage is unknown") -> list[Usage]:
         usages = []
         for counter in counters:
-            reading = _Reading()
-            self._node.engine.peek(counter, reading.hear)
-            decision = self._node.exchange.wait(reading)
+            question = Question()
+            self._node.engine.peek(counter, question.hear)
+            decision = self._node.exchange.wait(question)
             self._require_redis(decision.degraded, consequence)
             limit, room = decision.limit or 0, decision.remaining or 0
             usages.append(Usage(counter.meter.rule, limit - room, limit, max(0, room), decision.reset_after))

@@ -17,7 +17,7 @@ JUST_UNDER_MS = 0.001
 
 def value_bytes(value: object) -> bytes:
     """The bytes by which a parameter value is counted: for text, those that a Java client sends."""
-    return value_text(value).encode("utf-8", "surrogatepass")
+    return (value if type(value) is str else value_text(value)).encode("utf-8", "surrogatepass")
 
 
 def compile_rule(rule: LimitRule) -> Limit:

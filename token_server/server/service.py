@@ -20,6 +20,7 @@ from token_server.rules.models import RuleSet
 from token_server.rules.values import printable
 from token_server.server.door import Door
 from token_server.server.flow_ids import FlowIds
+from token_server.server.http import HttpService
 from token_server.server.pump import Pump
 from token_server.server.sentinel import SentinelSession
 from token_server.sources.export import Export
@@ -40,6 +41,8 @@ class Settings:
     namespace: str
     host: str
     port: int
+    http_port: int
+    trusted_proxies: Sequence[str]
     allow_from: Sequence[str]
     max_connections: int
     state_dir: Path
@@ -62,9 +65,13 @@ class Service:
             self.exports = [Export(url, settings.namespace) for url in settings.exports]
             self.listener = parts.enter_context(listen(settings.host, settings.port, "--port"))
             self.pump.listen(self.listener, partial(SentinelSession, self.node, self.flow_ids))
+            http = HttpService(self.node, self.pump, settings.trusted_proxies)
+            self.http_listener = parts.enter_context(listen(settings.host, settings.http_port, "--http-port"))
+            self.pump.listen(self.http_listener, http.open_session)
             for close in (self.node.close, self.feed.close, *(export.close for export in self.exports)):
                 parts.callback(close)
 
+            self.node.install(settings.namespace)  # So that it is known, even with no rules.
             self.upkeep = self.node.start(self._on_version)
             self.upkeep.wait_for_start(START_SECONDS)
             if self.upkeep.denied:

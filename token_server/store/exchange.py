@@ -26,6 +26,21 @@ class Pending(Protocol):
     wake: Callable[[], None] | None
 
 
+class Question:
+    """The plainest thing to wait for. Give the engine its `hear` as the listener."""
+
+    __slots__ = ("decision", "wake")
+
+    def __init__(self) -> None:
+        self.decision: Decision | None = None
+        self.wake: Callable[[], None] | None = None
+
+    def hear(self, _ticket: object, decision: Decision) -> None:
+        self.decision = decision
+        if self.wake is not None:
+            self.wake()
+
+
 class Exchange:
     """Hold `lock` to call any method, or to touch the engine."""
 

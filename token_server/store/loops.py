@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Protocol
 
 import sniffio
 
-from token_server.engine.decision import Decision
 from token_server.store.exchange import Exchange, Pending
 
-
-class Signal(Protocol):
-    def set(self) -> None: ...
-    def wait(self) -> Awaitable[object]: ...
+Callback = Callable[[], None]
 
 
 class Loop(Protocol):
     """The little that the driver needs of an event loop."""
 
-    @property
-    def key(self) -> object: ...
+    def is_current(self) -> bool: ...
 
-    def signal(self) -> Signal: ...
-    def spawn(self, task: Callable[[], Coroutine[Any, Any, None]]) -> None: ...
-    def call_from_thread(self, function: Callable[[], None]) -> None: ...
-    async def pause(self, fd: int, seconds: float) -> None: ...
-    def end_pause(self) -> None: ...
+    def signal(self) -> tuple[Callable[[], Awaitable[object]], Callback]:
+        """A function that waits, and the function that ends the wait."""
+
+    def call_soon(self, callback: Callback) -> None: ...
+
+    def call_from_thread(self, callback: Callback) -> None: ...
+
+    def watch(self, fd: int, on_readable: Callback, seconds: float, on_end: Callback) -> None:
+        """For `seconds`, call `on_readable` whenever `fd` is. Then call `on_end`."""
+
     async def sleep(self, seconds: float) -> None: ...
 
 
@@ -37,31 +37,33 @@ class _Asyncio:
         import asyncio
 
         self._asyncio = asyncio
-        self.key = self._loop = asyncio.get_running_loop()
-        self._paused: asyncio.Event | None = None
+        self._loop = asyncio.get_running_loop()
 
-    def signal(self) -> Signal:
-        return self._asyncio.Event()
+    def is_current(self) -> bool:
+        return self._asyncio._get_running_loop() is self._loop
 
-    def spawn(self, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._task = self._loop.create_task(task())
+    def signal(self) -> tuple[Callable[[], Awaitable[object]], Callback]:
+        future = self._loop.create_future()
 
-    def call_from_thread(self, function: Callable[[], None]) -> None:
-        self._loop.call_soon_threadsafe(function)
+        def end() -> None:
+            if not future.done():
+                future.set_result(None)
 
-    async def pause(self, fd: int, seconds: float) -> None:
-        self._paused = self._asyncio.Event()
-        timer = self._loop.call_later(seconds, self.end_pause)
-        self._loop.add_reader(fd, self.end_pause)
-        try:
-            await self._paused.wait()
-        finally:
+        return lambda: future, end
+
+    def call_soon(self, callback: Callback) -> None:
+        self._loop.call_soon(callback)
+
+    def call_from_thread(self, callback: Callback) -> None:
+        self._loop.call_soon_threadsafe(callback)
+
+    def watch(self, fd: int, on_readable: Callback, seconds: float, on_end: Callback) -> None:
+        def end() -> None:
             self._loop.remove_reader(fd)
-            timer.cancel()
+            on_end()
 
-    def end_pause(self) -> None:
-        if self._paused:
-            self._paused.set()
+        self._loop.add_reader(fd, on_readable)
+        self._loop.call_later(seconds, end)
 
     async def sleep(self, seconds: float) -> None:
         await self._asyncio.sleep(seconds)
@@ -72,25 +74,34 @@ class _Trio:
         import trio
 
         self._trio = trio
-        self.key = self._token = trio.lowlevel.current_trio_token()
-        self._paused: trio.CancelScope | None = None
+        self._token = trio.lowlevel.current_trio_token()
 
-    def signal(self) -> Signal:
-        return self._trio.Event()
+    def is_current(self) -> bool:
+        lowlevel = self._trio.lowlevel
+        return lowlevel.in_trio_task() and lowlevel.current_trio_token() is self._token
 
-    def spawn(self, task: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._trio.lowlevel.spawn_system_task(task)
+    def signal(self) -> tuple[Callable[[], Awaitable[object]], Callback]:
+        event = self._trio.Event()
+        return event.wait, event.set
 
-    def call_from_thread(self, function: Callable[[], None]) -> None:
-        self._token.run_sync_soon(function)
+    def call_soon(self, callback: Callback) -> None:
+        async def call() -> None:
+            callback()
 
-    async def pause(self, fd: int, seconds: float) -> None:
-        with self._trio.move_on_after(seconds) as self._paused:
-            await self._trio.lowlevel.wait_readable(fd)
+        self._trio.lowlevel.spawn_system_task(call)
 
-    def end_pause(self) -> None:
-        if self._paused:
-            self._paused.cancel()
+    def call_from_thread(self, callback: Callback) -> None:
+        self._token.run_sync_soon(callback)
+
+    def watch(self, fd: int, on_readable: Callback, seconds: float, on_end: Callback) -> None:
+        async def watch() -> None:
+            with self._trio.move_on_after(seconds):
+                while True:
+                    await self._trio.lowlevel.wait_readable(fd)
+                    on_readable()
+            on_end()
+
+        self._trio.lowlevel.spawn_system_task(watch)
 
     async def sleep(self, seconds: float) -> None:
         await self._trio.sleep(seconds)
@@ -101,68 +112,55 @@ def current_loop() -> Loop:
 
 
 class _Driver:
-    """A task that takes the exchange's steps while any call in its loop is waiting."""
+    """Takes the exchange's steps from one loop, for as long as any call in that loop is waiting."""
 
     def __init__(self, exchange: Exchange, loop: Loop) -> None:
         self.exchange = exchange
         self.loop = loop
-        self.running = False
         self._thread = threading.get_ident()
         self._waiting = 0
+        self._step_is_due = self._watching = False
 
     async def wait(self, pending: Pending) -> None:
-        signal = self.loop.signal()
-        with self.exchange.lock:
-            if pending.decision is not None:
-                return
-            pending.wake = lambda: self._set(signal)
+        wait, end = self.loop.signal()
+        pending.wake = lambda: end() if threading.get_ident() == self._thread else self._end_from_thread(end)
+        if pending.decision is not None:  # Another thread got there before there was anyone to wake.
+            return
         self._waiting += 1
         try:
-            # The task runs after the others that are ready, whose calls so join the batch.
-            if self.running:
-                self.loop.end_pause()
-            else:
-                self.running = True
-                self.loop.spawn(self._drive)
-            await signal.wait()
+            if not self._step_is_due:
+                # After the other tasks that are ready, so that their calls join the batch.
+                self._step_is_due = True
+                self.loop.call_soon(self._step)
+            await wait()
         finally:
             self._waiting -= 1
-            pending.wake = None
 
-    def _set(self, signal: Signal) -> None:
-        if threading.get_ident() == self._thread:
-            signal.set()
-        else:
-            with suppress(RuntimeError):  # The loop has ended.
-                self.loop.call_from_thread(signal.set)
+    def _end_from_thread(self, end: Callback) -> None:
+        with suppress(RuntimeError):  # The loop has ended.
+            self.loop.call_from_thread(end)
 
-    async def _drive(self) -> None:
-        exchange = self.exchange
-        try:
-            while True:
-                with exchange.lock:
-                    exchange.step()
-                    patience = exchange.patience()
-                if not self._waiting:
-                    return
-                await self.loop.pause(exchange.selector.fileno(), patience)
-        finally:
-            self.running = False
+    def _step(self) -> None:
+        exchange, self._step_is_due = self.exchange, False
+        with exchange.lock:
+            exchange.step()
+            if self._waiting and not self._watching:
+                self._watching = True
+                self.loop.watch(exchange.selector.fileno(), self._step, exchange.patience(), self._end_watch)
+
+    def _end_watch(self) -> None:
+        self._watching = False
+        self._step()
 
 
 class AsyncWaiter(threading.local):
-    """Each thread has at most one running loop, and so one driver."""
+    """Each thread runs at most one loop at a time, and so needs one driver."""
 
     _driver: _Driver | None = None
 
-    async def wait(self, exchange: Exchange, pending: Pending) -> Decision:
+    def wait(self, exchange: Exchange, pending: Pending) -> Awaitable[Any]:
+        """Wait until `pending` has its decision."""
         driver = self._driver
-        if driver is None or driver.exchange is not exchange or driver.loop.key is not _loop_key():
+        if driver is None or driver.exchange is not exchange or not driver.loop.is_current():
             driver = self._driver = _Driver(exchange, current_loop())
-        await driver.wait(pending)
-        assert pending.decision is not None
-        return pending.decision
-
-
-def _loop_key() -> object:
-    return current_loop().key
+        return driver.wait(pending)
