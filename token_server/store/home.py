@@ -5,82 +5,114 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import parse_url
+from redis.exceptions import MovedError, NoPermissionError
 from redis.retry import Retry
 
+from token_server.engine.table import SHARDS
 from token_server.rules.values import printable
 from token_server.store.errors import AccessDenied, StoreError
 from token_server.store.keys import Keys
+from token_server.store.redis_url import DEFAULT_PREFIX, Host, Layout, read_url
+from token_server.store.topology import Cluster, Sentinels, Topology
 
-DEFAULT_PREFIX = "token-server"
-
-Address = tuple[str, int] | None  # None where there is only one.
+Address = Host | None  # None where there is only one.
 
 
 class RedisHome:
     """Raises ValueError for a bad URL. Connects to nothing until asked."""
 
     def __init__(self, url: str, patience: float) -> None:
-        try:
-            self._options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
-            prefix = self._options.pop("prefix", DEFAULT_PREFIX)
-            if "{" in prefix or "}" in prefix:
-                raise ValueError("a prefix cannot hold braces")
-            parts = urlsplit(url)
-            if parts.scheme != "unix" and parts.path.strip("/") and "db" not in self._options:
-                raise ValueError("its path must be a database number")
-            self._options |= {
-                # redis-py would retry by default, and so might write twice.
-                "retry": Retry(NoBackoff(), 0),
-                "socket_timeout": patience,
-                "socket_connect_timeout": patience,
-                "protocol": 2,
-                "decode_responses": False,
-            }
-            redis.ConnectionPool(**self._options).make_connection()
-        except (ValueError, TypeError, redis.RedisError) as error:
-            # What Python says of a bad port quotes it, and in a mistyped URL that can be the password.
-            cause = "its port is not a number from 0 to 65535" if "ort " in str(error) else str(error)
-            raise ValueError(f"bad Redis URL: {printable(cause)}; write it as redis://host:6379/0") from None
-        database = self._options.get("db", 0)
-        place = self._options.get("path") or f"{self._options.get('host', 'localhost')}:{parts.port or 6379}"
-        self.name = printable(f"{parts.scheme}://{place}" + (f"/{database}" if database else ""))
-        self.identity = f"{place}/{database}/{prefix}"  # The same however one logs in.
-        self.keys = Keys(prefix, database)
-        self.lanes = 1
+        self._url = parsed = read_url(url)
+        self._options: dict[str, Any] = parsed.options | {
+            # redis-py would retry by default, and so might write twice.
+            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": patience,
+            "socket_connect_timeout": patience,
+            "protocol": 2,
+            "decode_responses": False,
+            "driver_info": None,  # Announcing it takes a right that a user need not have.
+        }
+        self.name = printable(_name(parsed.scheme, parsed.place, parsed.database, parsed.prefix))
+        self.identity = f"{parsed.place}/{parsed.database}/{parsed.prefix}"  # The same however one logs in.
+        self.keys = Keys(parsed.prefix, parsed.database)
+        self.lanes = SHARDS if parsed.layout is Layout.CLUSTER else 1
         self._clients: dict[Address, redis.Redis] = {}
+        self._topology: Topology | None = None
+        if parsed.layout is Layout.SENTINEL:
+            self._topology = Sentinels(parsed.hosts, parsed.master, self._ask)
+        elif parsed.layout is Layout.CLUSTER:
+            self._topology = Cluster(parsed.hosts, self._ask)
 
     def refresh(self) -> None:
         """Look again for where the keys are served."""
+        if self._topology:
+            self._topology.refresh()
+            for gone in set(self._clients) - self._topology.hosts():
+                self._clients.pop(gone, None)  # It closes once no thread is using it.
 
     def address_of(self, key: str) -> Address:
-        return None
+        return self._topology.address_of(key) if self._topology else None
 
     def client(self, key: str) -> redis.Redis:
         """A client of the server that holds `key`."""
-        address = self.address_of(key)
-        if address not in self._clients:
-            options = (self._options | {"host": address[0], "port": address[1]}) if address else self._options
-            self._clients[address] = redis.Redis.from_pool(redis.ConnectionPool(**options))
-        return self._clients[address]
+        return self._client_at(self.address_of(key))
+
+    def _client_at(self, address: Address) -> redis.Redis:
+        if (client := self._clients.get(address)) is None:
+            url, options = self._url, self._options
+            if url.layout is not Layout.SOCKET:
+                options = options | dict(zip(("host", "port"), address or url.hosts[0], strict=True))
+            if url.layout is Layout.SENTINEL and address in url.hosts:
+                options = options | url.sentinel_login | {"db": 0}
+            client = self._clients.setdefault(address, redis.Redis.from_pool(redis.ConnectionPool(**options)))
+        return client
+
+    def _ask(self, host: Host, *command: str) -> Any:
+        try:
+            return self._client_at(host).execute_command(*command)  # type: ignore[no-untyped-call]
+        except redis.AuthenticationError as error:
+            raise _SentinelRefused(error) if self._url.layout is Layout.SENTINEL else error from None
 
     @contextmanager
     def errors(self) -> Iterator[None]:
         """Turn the client library's errors into ours."""
         try:
             yield
-        except (redis.AuthenticationError, redis.exceptions.NoPermissionError) as error:
-            raise AccessDenied(
-                f"Redis at {self.name} refused access ({error}); check the user and password in the URL"
-            ) from None
         except (redis.RedisError, OSError) as error:
-            raise StoreError(f"Redis at {self.name}: {error}") from None
+            raise self._explain(error) from None
+
+    def _explain(self, error: Exception) -> StoreError:
+        # Redis echoes the arguments of a command that it does not know, and AUTH can be one.
+        redis_at, cause = f"Redis at {self.name}", str(error).partition(", with args beginning with")[0]
+        if isinstance(error, _SentinelRefused):
+            return AccessDenied(f"{redis_at}: a Sentinel refused access ({cause}); check ?sentinel_password=")
+        if isinstance(error, redis.AuthenticationError | NoPermissionError):
+            return AccessDenied(
+                f"{redis_at} refused access ({cause}); check the user and password in the URL"
+            )
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            return AccessDenied(f"{redis_at} is not trusted ({cause}); check its name, and ?ssl_ca_certs=")
+        if isinstance(error, MovedError) and self._url.layout is not Layout.CLUSTER:
+            return AccessDenied(f"{redis_at} is part of a Redis Cluster; start the URL with redis+cluster://")
+        return StoreError(f"{redis_at}: {cause}")
 
     def close(self) -> None:
-        for client in self._clients.values():
+        clients, self._clients = self._clients, {}
+        for client in list(clients.values()):
             client.close()
-        self._clients = {}
+
+
+class _SentinelRefused(redis.AuthenticationError):
+    """Sentinels have a login of their own."""
+
+
+def _name(scheme: str, place: str, database: int, prefix: str) -> str:
+    """The URL, less its login and TLS settings."""
+    query = [f"db={database}"] if database and scheme == "unix" else []
+    path = f"/{database}" if database and not query else ""
+    query += [f"prefix={quote(prefix, safe=':')}"] if prefix != DEFAULT_PREFIX else []
+    return f"{scheme}://{place}{path}" + (f"?{'&'.join(query)}" if query else "")
