@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from typing import Self
-from urllib.parse import unquote
 
 from token_server.gateway.paths import raw_readings
 from token_server.gateway.proxies import TrustedProxies
@@ -24,7 +23,7 @@ class ForwardedRequest(Request):
             raise ValueError("the caller's path and query must not hold a #")
         self._raw_path = path.decode(errors="replace") if target else None
         self._hosts: list[bytes] = []
-        super().__init__("", unquote(self._raw_path or ""), query, headers, peer, proxies)
+        super().__init__("", "", query, headers, peer, proxies)
 
     @classmethod
     def from_headers(cls, headers: Headers, peer: str, proxies: TrustedProxies) -> Self:

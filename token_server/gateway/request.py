@@ -12,20 +12,29 @@ from token_server.rules.patterns import compile_pattern
 
 Headers = Iterable[tuple[bytes, bytes]]
 
+MAX_COPIES = 100  # Each takes a counter.
+
 _MISSING = (b"",)  # Requests that lack a field share the counter of the empty value.
 _decode_cookie = SimpleCookie().value_decode
 
 
-class Request:
-    """`path` is percent-decoded. Everything else is read only if a rule, or the user's function, asks."""
+class TooManyValues(ValueError):
+    pass
 
-    __slots__ = ("_headers", "_peer", "_proxies", "_query", "method", "path")
+
+class Request:
+    """`path` is percent-decoded, and follows the `root` at which the application is mounted.
+
+    The rest is parsed only if a rule asks for it.
+    """
+
+    __slots__ = ("_headers", "_path", "_peer", "_proxies", "_query", "_root")
 
     def __init__(
-        self, method: str, path: str, query: bytes, headers: Headers, peer: str, proxies: TrustedProxies
+        self, root: str, path: str, query: bytes, headers: Headers, peer: str, proxies: TrustedProxies
     ) -> None:
-        self.method = method
-        self.path = path
+        self._root = root
+        self._path = path
         self._query = query
         self._headers = headers
         self._peer = peer
@@ -42,7 +51,8 @@ class Request:
         return values[0].decode("latin-1") if values else None
 
     def path_readings(self) -> Sequence[str]:
-        return readings(self.path)
+        own = readings(self._path)
+        return own + readings(self._root + self._path) if self._root else own
 
     def values_of(self, item: ParamItem) -> Sequence[bytes]:
         """What a gateway rule counts this request under.
@@ -61,13 +71,10 @@ class Request:
         else:
             values = self._cookie_values(name)
         if len(values) > 1:
-            values = list(dict.fromkeys(values))
+            values = _distinct(values, name)
         if item.pattern:
             return [value for value in values if _matches(item.match_strategy, item.pattern, value)]
         return values or _MISSING
-
-    def value_of(self, item: ParamItem) -> bytes | None:
-        return next(iter(self.values_of(item)), None)
 
     def _header_values(self, name: str) -> list[bytes]:
         wanted = name.lower().encode()
@@ -87,7 +94,7 @@ class Request:
 
     def _hosts_for(self, item: ParamItem) -> Sequence[bytes]:
         """A caller can write any port in `Host`, so a pattern may name one, but it makes no new counter."""
-        names = {host: _host_name(host) for host in map(bytes.lower, self._host_values())}
+        names = {host.lower(): _host_name(host.lower()) for host in _distinct(self._host_values(), "Host")}
         if not item.pattern:
             return list(dict.fromkeys(names.values())) or _MISSING
         how = item.match_strategy
@@ -98,6 +105,12 @@ class Request:
             if _matches(how, pattern, name) or _matches(how, pattern, host)
         )
         return list(dict.fromkeys(matching))
+
+
+def _distinct(values: list[bytes], field: str) -> list[bytes]:
+    if len(values := list(dict.fromkeys(values))) > MAX_COPIES:
+        raise TooManyValues(f"{field} has {len(values)} different values; the most is {MAX_COPIES}")
+    return values
 
 
 def _host_name(host: bytes) -> bytes:

@@ -30,6 +30,9 @@ class Response(NamedTuple):
     headers: Sequence[tuple[str, str]] = ()
     body: bytes = b""
 
+    def all_headers(self) -> list[tuple[str, str]]:
+        return [*self.headers, ("Content-Length", str(len(self.body)))]
+
 
 def problem(status: int, detail: str, headers: Sequence[tuple[str, str]] = (), **members: object) -> Response:
     """An error in the form of RFC 9457."""
@@ -38,7 +41,7 @@ def problem(status: int, detail: str, headers: Sequence[tuple[str, str]] = (), *
     return Response(status, [("Content-Type", "application/problem+json"), *headers], body)
 
 
-def status_of(decision: Decision) -> tuple[int, str]:
+def _status_of(decision: Decision) -> tuple[int, str]:
     """A refusal's status code, and a sentence for the caller."""
     is_system = decision.rule is not None and decision.rule.kind == "system"
     return _REFUSALS[Reason.SYSTEM_OVERLOAD if is_system else decision.reason]
@@ -46,19 +49,24 @@ def status_of(decision: Decision) -> tuple[int, str]:
 
 def refusal(decision: Decision, status: int | None = None) -> Response:
     """The default answer to a refused request."""
-    usual, detail = status_of(decision)
+    usual, detail = _status_of(decision)
     rule = decision.rule.name if decision.rule else None
     return problem(status or usual, detail, refusal_headers(decision), reason=decision.reason, rule=rule)
 
 
 def refusal_headers(decision: Decision) -> list[tuple[str, str]]:
-    """`Retry-After`, and the `RateLimit` fields of the IETF's draft. None, if waiting is beside the point."""
+    """A caller who is not authorised gets none, as no wait would help."""
     if decision.reason is Reason.NOT_AUTHORIZED:
         return []
     seconds = max(1, math.ceil(decision.retry_after or decision.reset_after or 0))
+    return [("Retry-After", str(seconds)), *rate_limit_headers(decision, seconds)]
+
+
+def rate_limit_headers(decision: Decision, seconds: int) -> list[tuple[str, str]]:
+    """The fields of the IETF's draft, for what remains over the next `seconds`."""
     name = _policy_name(decision.rule.name if decision.rule else "")
     remaining = min(max(0, decision.remaining or 0), MAX_HEADER_NUMBER)
-    headers = [("Retry-After", str(seconds)), ("RateLimit", f'"{name}";r={remaining};t={seconds}')]
+    headers = [("RateLimit", f'"{name}";r={remaining};t={seconds}')]
     if decision.limit is not None:
         headers.append(("RateLimit-Policy", f'"{name}";q={min(decision.limit, MAX_HEADER_NUMBER)}'))
     return headers

@@ -12,7 +12,7 @@ from token_server.engine.admission import Admission
 from token_server.engine.decision import Decision
 from token_server.engine.gate import Call
 from token_server.engine.rulebook import Plan, Rulebook
-from token_server.gateway.checks import checks_for
+from token_server.gateway.checks import Route, checks_for
 from token_server.gateway.forwarded import ForwardedRequest, origin_form
 from token_server.gateway.proxies import LOOPBACK, TrustedProxies
 from token_server.gateway.responses import Response, problem, refusal
@@ -46,7 +46,7 @@ Encoder = Callable[[Decision], bytes]
 class Endpoint(NamedTuple):
     namespace: str
     is_acquire: bool = False
-    route: str | None = None
+    route: Route = ()
     deny_status: int | None = None
     origin_header: str | None = None
     callers_target: bytes | None = None  # If the proxy appends it, as Envoy does.
@@ -83,13 +83,20 @@ class HttpService:
                 return self._check_gateway(session, endpoint, message, book, now)
             if method != b"POST":
                 return _ONLY_POST
-            resource, call = (self._known_call if len(body) <= MAX_REMEMBERED_BYTES else read_call)(body)
-            plan = book.plans.get(resource) or book.plan(resource, now)
-            if plan.only_counter and (decision := plan.only_counter.decide(call.cost, now)) is not None:
-                return encode_decision(decision)
-            return self._decide(session, book, (plan,), call, encode_decision, now)
+            return self._acquire(session, body, book, now)
         except ValueError as error:
             return encode(problem(400, str(error)))
+
+    def _acquire(self, session: HttpSession, body: bytes, book: Rulebook, now: float) -> bytes | None:
+        resource, call = (self._known_call if len(body) <= MAX_REMEMBERED_BYTES else read_call)(body)
+        plan = book.plans.get(resource) or book.plan(resource, now)
+        gate = plan.only_gate
+        if gate is None or (counter := gate.single or gate.counter_of(call.args, now)) is None:
+            return self._decide(session, book, (plan,), call, encode_decision, now)
+        if (decision := counter.decide(call.cost, now)) is not None:
+            return encode_decision(decision)
+        book.engine.ask(counter, call.cost, False, _answer_acquire, (session, session.defer()))
+        return None
 
     def _refuse_peer(self, peer: str) -> bytes:
         cause = f"{peer} is not a trusted proxy; to let it make gateway checks, name it in --trusted-proxies"
@@ -171,6 +178,11 @@ def _idle_rules(book: Rulebook, plan: Plan) -> Iterator[tuple[str, str]]:
             yield f"the {rule.kind} concurrency rule for {rule.name} does", "cannot hold a slot"
 
 
+def _answer_acquire(ticket: tuple[HttpSession, Turn], decision: Decision) -> None:
+    session, turn = ticket
+    session.finish(turn, encode_decision(decision))
+
+
 def _encode_verdict(deny_status: int | None, decision: Decision) -> bytes:
     return _PASS if decision.allowed else encode(refusal(decision, deny_status))
 
@@ -182,7 +194,7 @@ def _read_endpoint(target: bytes) -> Endpoint | None:
     if parts["acquire"]:
         return Endpoint(namespace, is_acquire=True)
     if parts["route"]:
-        return Endpoint(namespace, route=unquote(parts["route"]), callers_target=parts["rest"] or b"/")
+        return Endpoint(namespace, route=(unquote(parts["route"]),), callers_target=parts["rest"] or b"/")
     options: dict[str, str] = {}
     for name, value in parse_qsl((parts["options"] or b"").decode(errors="replace"), keep_blank_values=True):
         if name not in _GATEWAY_OPTIONS:
@@ -193,4 +205,5 @@ def _read_endpoint(target: bytes) -> Endpoint | None:
     if (status := options.get("deny_status", "429")) not in ("403", "429"):
         raise ValueError(f"deny_status must be 429 or 403, and is {status!r}")
     deny_status = 403 if status == "403" else None
-    return Endpoint(namespace, False, options.get("route"), deny_status, options.get("origin_header"))
+    route = (options["route"],) if "route" in options else ()
+    return Endpoint(namespace, False, route, deny_status, options.get("origin_header"))

@@ -36,7 +36,7 @@ def read_call(body: bytes) -> tuple[str, Call]:
         _check_args(args)
     if origin is not None and type(origin) is not str:
         raise ValueError("origin must be text")
-    return resource, Call(count or 1, args or (), origin)
+    return resource, Call(count or 1, tuple(args or ()), origin)
 
 
 def _check_args(args: object) -> None:

@@ -22,9 +22,8 @@ _BODY_TOO_LARGE = problem(413, f"the body is over {MAX_BODY_BYTES} bytes")
 
 
 def encode(response: Response) -> bytes:
-    status, headers, body = response
-    lines = "".join([f"{name}: {value}\r\n" for name, value in headers])
-    return f"{_STATUS_LINES[status]}{lines}Content-Length: {len(body)}\r\n\r\n".encode() + body
+    lines = "".join([f"{name}: {value}\r\n" for name, value in response.all_headers()])
+    return f"{_STATUS_LINES[response.status]}{lines}\r\n".encode() + response.body
 
 
 class Message(NamedTuple):
