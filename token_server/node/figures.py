@@ -1,0 +1,106 @@
+"""Read a node's tallies, and mask the values in them."""
+
+import heapq
+from collections.abc import Iterator
+from hashlib import blake2s
+from operator import itemgetter
+
+from token_server.engine.meter import MAX_CACHED_VALUE_BYTES
+from token_server.engine.namespace import Tally
+from token_server.node.node import Node
+from token_server.rules.compile import LimitRule
+from token_server.rules.models import GatewayFlowRule, ParamFlowRule, Rule
+from token_server.rules.values import value_text
+from token_server.store.samples import Counts, Label
+
+VALUES_PER_RULE = 10
+VALUES_PER_SAMPLE = 50
+COUNTER_DIGITS = 8
+
+
+def mask(value: bytes) -> str:
+    """Tells values apart, and shows no part of them."""
+    return "#" + blake2s(value[:MAX_CACHED_VALUE_BYTES]).hexdigest()[:8]
+
+
+def label_of(rule: Rule, identity: str) -> Label:
+    counter = identity[:COUNTER_DIGITS] if isinstance(rule, LimitRule) else ""
+    return Label(rule.kind.value, rule.name, counter, getattr(rule, "shadow", False))
+
+
+class _Reading:
+    """How much of a tally has been taken."""
+
+    __slots__ = ("admitted", "label", "refused", "rule", "tally")
+
+    def __init__(self, tally: Tally, identity: str) -> None:
+        self.tally = tally
+        self.rule = tally.rule
+        self.label = label_of(tally.rule, identity)
+        self.admitted = self.refused = 0
+
+
+class Sampler:
+    """For one thread."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._readings: dict[str, dict[str, _Reading]] = {}
+
+    def take(self) -> dict[str, Counts]:
+        """What was decided since the last call, for each namespace in which anything was."""
+        with self._node.lock:
+            tallies = {name: book.namespace.tallies.copy() for name, book in self._node.books.items()}
+        taken = {name: self._take(self._follow(name, each)) for name, each in tallies.items()}
+        return {name: counts for name, counts in taken.items() if counts.rules or counts.values}
+
+    def _follow(self, namespace: str, tallies: dict[str, Tally]) -> list[_Reading]:
+        """The readings of `tallies`, and for a last time those of rules that are gone."""
+        before, now = self._readings.get(namespace, {}), {}
+        for identity, tally in tallies.items():
+            reading = before.get(identity)
+            if reading is None or reading.tally is not tally:
+                reading = _Reading(tally, identity)
+            else:
+                del before[identity]
+                if reading.rule is not tally.rule:
+                    reading.rule, reading.label = tally.rule, label_of(tally.rule, identity)
+            now[identity] = reading
+        self._readings[namespace] = now
+        return [*now.values(), *before.values()]
+
+    def _take(self, readings: list[_Reading]) -> Counts:
+        rules: list[tuple[Label, int, int]] = []
+        values: list[tuple[_Reading, bytes, int]] = []
+        for reading in readings:
+            tally = reading.tally
+            admitted, refused = tally.admitted, tally.refused
+            if admitted != reading.admitted or refused != reading.refused:
+                rules.append((reading.label, admitted - reading.admitted, refused - reading.refused))
+                reading.admitted, reading.refused = admitted, refused
+            if tally.refused_values:
+                values += self._take_values(reading)
+        most = heapq.nlargest(VALUES_PER_SAMPLE, values, key=itemgetter(2))
+        return Counts(rules, [(each.label, *_show(each.rule, value), calls) for each, value, calls in most])
+
+    def _take_values(self, reading: _Reading) -> Iterator[tuple[_Reading, bytes, int]]:
+        with self._node.lock:
+            values, reading.tally.refused_values = reading.tally.refused_values, {}
+        rule = reading.rule
+        if isinstance(rule, ParamFlowRule) or (isinstance(rule, GatewayFlowRule) and rule.param_item):
+            for value, calls in heapq.nlargest(VALUES_PER_RULE, values.items(), key=itemgetter(1)):
+                yield reading, value, calls
+
+
+def _show(rule: Rule, value: bytes) -> tuple[str, bool]:
+    if getattr(rule, "regex", False):
+        value = _without_scope(value)
+    return (value_text(value), False) if getattr(rule, "show_values", False) else (mask(value), True)
+
+
+def _without_scope(value: bytes) -> bytes:
+    """Undo `Gate.scope`. What was cut short within its scope leaves nothing."""
+    for _ in ("resource", "origin"):
+        length, colon, rest = value.partition(b":")
+        value = rest[int(length) :] if colon and length.isdigit() else b""
+    return value

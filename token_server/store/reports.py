@@ -1,0 +1,90 @@
+"""What nodes tell the console through Redis. All of it expires, and none of it is needed to decide."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import msgpack
+
+from token_server.store.home import RedisHome
+from token_server.store.samples import KEPT_SECONDS, REPORT_FORMAT, Sample, pack
+
+STATUS_LIFE_MS = 5000
+OWN_RULES_LIFE_MS = 60_000
+MAX_STREAM_BYTES = 32 * 2**20
+MAX_STREAM_SAMPLES = 100_000
+MAX_NODES_READ = 2000
+SAMPLES_PER_READ = 100
+
+
+class Receipt(NamedTuple):
+    time: float  # Redis's.
+    has_own_rules: bool
+
+
+class Reports:
+    """Every method raises StoreError when Redis cannot be reached."""
+
+    def __init__(self, home: RedisHome) -> None:
+        self._home = home
+        self._prefix = f"{home.keys.index.removesuffix('index')}live{REPORT_FORMAT}"
+        self._nodes, self._samples = f"{self._prefix}:nodes", f"{self._prefix}:samples"
+
+    def _run(self, *commands: tuple[object, ...]) -> list[Any]:
+        with self._home.errors():
+            pipeline = self._home.client(self._nodes).pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
+            return pipeline.execute()
+
+    def send(self, status: dict[str, Any], samples: Sequence[Sample], now: float) -> Receipt:
+        node, oldest_ms = status["id"], round((now - KEPT_SECONDS) * 1000)
+        time, has_own_rules, *_ = self._run(
+            ("TIME",),
+            ("PEXPIRE", f"{self._prefix}:own:{status['own_digest']}", OWN_RULES_LIFE_MS),
+            ("SET", f"{self._prefix}:node:{node}", pack(status), "PX", STATUS_LIFE_MS),
+            ("ZADD", self._nodes, now, node),
+            ("ZREMRANGEBYSCORE", self._nodes, "-inf", now - 2 * STATUS_LIFE_MS / 1000),
+            ("PEXPIRE", self._nodes, STATUS_LIFE_MS),
+            *self._adding(samples),
+            *([("XTRIM", self._samples, "MINID", "~", oldest_ms)] if samples else []),
+        )
+        return Receipt(time[0] + time[1] / 1e6, bool(has_own_rules))
+
+    def leave(self, node: str, samples: Sequence[Sample]) -> None:
+        self._run(*self._adding(samples), ("DEL", f"{self._prefix}:node:{node}"), ("ZREM", self._nodes, node))
+
+    def _adding(self, samples: Sequence[Sample]) -> Iterator[tuple[object, ...]]:
+        for sample in samples:
+            room = min(MAX_STREAM_SAMPLES, MAX_STREAM_BYTES // len(sample.body))
+            yield ("XADD", self._samples, "MAXLEN", "~", room, "*", "sample", pack(sample))
+            yield ("EXPIRE", self._samples, KEPT_SECONDS)
+
+    def statuses(self) -> list[dict[str, Any]]:
+        (nodes,) = self._run(("ZRANGE", self._nodes, -MAX_NODES_READ, -1))
+        keys = [f"{self._prefix}:node:{node.decode()}" for node in nodes]
+        return [msgpack.unpackb(each) for each in self._run(("MGET", *keys))[0] if each] if keys else []
+
+    def samples_after(self, position: str) -> Iterator[tuple[str, Sample]]:
+        """Each sample comes with its position, of which the first is "0"."""
+        while True:
+            (entries,) = self._run(("XRANGE", self._samples, f"({position}", "+", "COUNT", SAMPLES_PER_READ))
+            for entry, fields in entries:
+                position = entry.decode()
+                yield position, Sample(*msgpack.unpackb(fields[b"sample"]))
+            if len(entries) < SAMPLES_PER_READ:
+                return
+
+    def put_own_rules(self, digest: str, body: bytes) -> None:
+        self._run(("SET", f"{self._prefix}:own:{digest}", body, "PX", OWN_RULES_LIFE_MS))
+
+    def own_rules(self, digest: str) -> bytes | None:
+        body: bytes | None = self._run(("GET", f"{self._prefix}:own:{digest}"))[0]
+        return body
+
+    def claim_millisecond(self) -> int:
+        """Return a moment of Redis's clock that no other caller gets."""
+        while True:
+            ((seconds, microseconds),) = self._run(("TIME",))
+            moment: int = seconds * 1000 + microseconds // 1000
+            if self._run(("SET", f"{self._prefix}:claimed:{moment}", "", "NX", "EX", KEPT_SECONDS))[0]:
+                return moment
