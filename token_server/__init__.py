@@ -37,6 +37,7 @@ from token_server.rules.models import (
     Threshold,
     ValueMatch,
 )
+from token_server.sources.errors import SourceError
 from token_server.store.errors import StoreError
 
 __all__ = [
@@ -71,6 +72,7 @@ __all__ = [
     "ResourceMode",
     "Rule",
     "RuleError",
+    "SourceError",
     "StoreError",
     "Strategy",
     "SystemRule",

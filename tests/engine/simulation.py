@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
 class Store:
     def __init__(self):
         self._lua = LuaRuntime(encoding=None)
-        self._new_limit, self._decide = self._lua.execute(deciding_script("decide_in_process"))
+        self._new_limit, self._decide, _ = self._lua.execute(deciding_script("decide_in_process"))
         self._states = {}
         self.calls = 0
 
@@ -45,8 +45,7 @@ class Store:
         cells = []
         for (spec, _, tokens, detail), state in zip(rows, states, strict=True):
             cells += (self._new_limit(table(spec, recursive=True)), 0, state, tokens, detail)
-        answer = self._decide(table(cells), adjustments, leases, now_ms, 1)
-        answer = list(answer if isinstance(answer, tuple) else answer.values())
+        answer = list(self._decide(table(cells), adjustments, leases, now_ms, 1).values())
         answer[STATE::ROW] = [struct.pack(f"<{len(state)}d", *state.values()) for state in states]
         return answer
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
-import logging
 import shlex
 import socket
-from typing import TYPE_CHECKING, Annotated
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import quote
 
+from token_server.cli.logs import set_up_logging
 from token_server.cli.options import Namespace, Redis, StateDir, option
 from token_server.rules.values import printable
 from token_server.store.disk_shelf import default_state_dir
@@ -29,6 +30,12 @@ TrustedProxies = Annotated[
     list[str] | None,
     option("trusted-proxies", "Who may make gateway checks; by default loopback.", metavar="CIDR"),
 ]
+AdminPort = Annotated[int, option("admin-port", "For the console, the API and metrics.", min=0, max=65535)]
+AdminToken = Annotated[
+    str | None, option("admin-token", "By default one is made and kept in the state directory.")
+]
+ReadToken = Annotated[str | None, option("read-token", "A second token, which can only look.")]
+LogFormat = Annotated[Literal["plain", "json"], option("log-format", "Of the log on standard error.")]
 AllowFrom = Annotated[
     list[str] | None, option("allow-from", "Take decision requests only from this network.", metavar="CIDR")
 ]
@@ -46,17 +53,21 @@ def serve(
     host: Host = "127.0.0.1",
     port: Port = 18730,
     http_port: HttpPort = 18731,
+    admin_port: AdminPort = 18732,
+    admin_token: AdminToken = None,
+    read_token: ReadToken = None,
     trusted_proxies: TrustedProxies = None,
     allow_from: AllowFrom = None,
     max_connections: MaxConnections = 20_000,
     state_dir: StateDir = None,
     redis_timeout_ms: Timeout = 15,
+    log_format: LogFormat = "plain",
 ) -> None:
     """Run a token server."""
-    from token_server.server.service import Service, Settings
+    from token_server.admin.service import Admin
+    from token_server.server.service import Service, Settings, listen
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("token_server").setLevel(logging.INFO)
+    set_up_logging(json_lines=log_format == "json")
     settings = Settings(
         redis=redis,
         sources=rules or (),
@@ -71,11 +82,15 @@ def serve(
         state_dir=state_dir or default_state_dir(),
         redis_timeout_ms=redis_timeout_ms,
     )
-    service = Service(settings)
-    service.run(on_ready=lambda: print(_banner(service), flush=True))
+    with listen(host, admin_port, "--admin-port") as admin_listener, closing(Service(settings)) as service:
+        admin = Admin(service, token=admin_token, read_token=read_token)
+        service.run(
+            on_ready=lambda: print(_banner(service, admin.console_link(admin_listener)), flush=True),
+            beside=lambda: admin.serve(admin_listener),
+        )
 
 
-def _banner(service: Service) -> str:
+def _banner(service: Service, console: str) -> str:
     node = service.node
     counts_in = "this process's memory (give --redis URL to share limits between servers)"
     if node.home:
@@ -87,6 +102,7 @@ def _banner(service: Service) -> str:
     lines = {
         "Sentinel clients": _address(service.listener),
         "HTTP decisions": f"http://{_address(service.http_listener)}",
+        "Console": console,
         "Counting in": counts_in,
         "Rules": f"{rules} in {namespaces}" if rules else "none yet; give --rules FILE, or use `rules push`",
         "Try": _example_request(service),

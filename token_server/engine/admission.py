@@ -49,8 +49,11 @@ class Admission:
         self._slots: list[Check] = []
         self._finished = self._in_flight = False
 
-    def begin(self, plans: Sequence[Plan], call: Call, now: float) -> None:
-        """Raises ValueError, with nothing held, if the call's arguments cannot be counted."""
+    def begin(self, plans: Sequence[Plan], call: Call, now: float, deadline: float | None = None) -> None:
+        """Raises ValueError, with nothing held, if the call's arguments cannot be counted.
+
+        A paced call gets no turn that is later than its `deadline`.
+        """
         book = self._book
         self._started = now
         guards_system = call.inbound and bool(book.index.system)
@@ -62,7 +65,8 @@ class Admission:
             guarded = guarded or bool(plan.authorities or plan.breakers)
             for gate in plan.gates:
                 if self._tracked or not gate.meter.counts_slots:
-                    self._add_checks(plan, gate, call, now, checks)
+                    hurried = gate if deadline is None else gate.waiting_at_most(deadline - now)
+                    self._add_checks(plan, hurried, call, now, checks)
 
         if len(plans) > 1:
             checks = list(dict.fromkeys(checks))  # A route and a group can share a name, and so their rules.

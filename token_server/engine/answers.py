@@ -38,17 +38,14 @@ class Answer:
 
     def keep_states(self) -> None:
         """Remember the usage that Redis reported, in case it goes away."""
-        cells, shift = self.cells, self.now - self.at_ms / 1000
-        for row, state, empty_at in zip(
-            self.batch.rows, cells[STATE::ROW], cells[EMPTY_AT::ROW], strict=True
-        ):
-            counter = row[0]
-            table = counter.table
+        cells = self.cells
+        for row, state in zip(self.batch.rows, cells[STATE::ROW]):  # noqa: B905 - `strict` doubles its cost.
+            row[0].table.states[row[0].field] = state
+        ends = self.now + (max(cells[EMPTY_AT::ROW]) - self.at_ms) / 1000  # Late for some, which is harmless.
+        for table in self.batch.tables:
+            table.ends = max(table.ends, ends)
             if len(table.states) >= MAX_SEEN_PER_GENERATION:
                 table.turn_over()
-            table.states[counter.field] = state
-            if (ends := empty_at / 1000 + shift) > table.ends:
-                table.ends = ends
 
     def take_leases(self) -> None:
         rows, cells = self.batch.rows, self.cells
@@ -78,32 +75,33 @@ class Answer:
     def deliver(self) -> None:
         """Give every call in the batch its decision."""
         cells, at_ms, degraded = self.cells, self.at_ms, self.degraded
-        end = self.batch.adjustments * ROW
+        start = self.batch.adjustments * ROW
         for ask in self.batch.asks:
-            checks, listeners = ask.checks, ask.listeners
-            start, end = end, end + ROW * len(checks)
+            checks = ask.checks
             if len(checks) == 1:
-                counter, cost = checks[0]
-                admitted, room, time, empty_at, _ = cells[start:end]
+                ((counter, cost),) = checks
+                admitted, room, time, empty_at, _ = cells[start : start + ROW]
+                start += ROW
             else:
                 counter, cost, admitted, room, time, empty_at = self._deciding_row(ask, start)
-            meter, calls = counter.meter, len(listeners)
+                start += ROW * len(checks)
+            meter, listeners = counter.meter, ask.listeners
             ask.admitted, ask.at_ms, ask.degraded = admitted, at_ms, degraded
-            reset = None if meter.counts_slots else (empty_at - at_ms) / 1000
-            if admitted:
-                wait = 0.0
-                if admitted == calls and time > at_ms:
-                    ask.at_ms, wait = time, (time - at_ms) / 1000
-                reason = self._reason_alone(counter, WITHIN_LIMIT) if degraded else WITHIN_LIMIT
-                if ask.counted:
-                    meter.tally.admitted += admitted
-                taken = min(cost, 1) if meter.counts_slots else cost
-                for listener, ticket in listeners if admitted == calls else listeners[:admitted]:
-                    room -= taken
-                    left = room if room > 0 or not cost else 0  # Asking for nothing shows an overdraft.
-                    fields = (True, reason, meter.rule, degraded, meter.capacity, left, None, reset, wait)
-                    listener(ticket, new_decision(Decision, fields))
-            if admitted < calls:
+            taken, reset = (min(cost, 1), None) if meter.counts_slots else (cost, (empty_at - at_ms) / 1000)
+            wait, some_refused = 0.0, admitted < len(listeners)
+            if some_refused:
+                listeners = listeners[:admitted]
+            elif time > at_ms:
+                ask.at_ms, wait = time, (time - at_ms) / 1000
+            if ask.counted:
+                meter.tally.admitted += admitted
+            reason = self._reason_alone(counter, WITHIN_LIMIT) if degraded else WITHIN_LIMIT
+            for listener, ticket in listeners:
+                room -= taken
+                left = room if room > 0 or not cost else 0  # Asking for nothing shows an overdraft.
+                fields = (True, reason, meter.rule, degraded, meter.capacity, left, None, reset, wait)
+                listener(ticket, new_decision(Decision, fields))
+            if some_refused:
                 self._refuse(ask, counter, cost, max(0, room), time, reset)
 
     def _deciding_row(self, ask: Ask, start: int) -> tuple[Counter, int, int, int, float, float]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from token_server.engine.counter import Check, Counter
@@ -11,6 +11,7 @@ from token_server.engine.decision import Decision
 
 if TYPE_CHECKING:
     from token_server.engine.shares import Share
+    from token_server.engine.table import Table
 
 ROW = 5
 GRANTED, ROOM, TIME, EMPTY_AT, STATE = range(ROW)  # The columns of an answer.
@@ -42,7 +43,18 @@ class Ask:
 
 
 class Batch:
-    __slots__ = ("adjustments", "asks", "due_at", "leases", "overdue", "returns", "rows", "sent_at", "shares")
+    __slots__ = (
+        "adjustments",
+        "asks",
+        "due_at",
+        "leases",
+        "overdue",
+        "returns",
+        "rows",
+        "sent_at",
+        "shares",
+        "tables",
+    )
 
     def __init__(
         self, returns: list[Row], slots: list[Row], asks: list[Ask], rows: list[Row], leases: list[Row]
@@ -55,4 +67,5 @@ class Batch:
         self.sent_at = 0.0  # Before it was sent.
         self.due_at = math.inf  # The driver sets this once it has been, so that its own delays do not count.
         self.overdue = False  # Its asks have been decided without it.
+        self.tables: Collection[Table] = ()
         self.shares: list[Share] = []  # Those with debts that it carries.

@@ -41,6 +41,7 @@ class Counter:
         "demand_slot",
         "earlier_demand",
         "field",
+        "kept",
         "lease_ends",
         "leased_at_ms",
         "meter",
@@ -58,11 +59,12 @@ class Counter:
     resets_at: float
     room: int
 
-    def __init__(self, meter: Meter, table: Table, field: bytes, value: bytes | None = None) -> None:
+    def __init__(self, meter: Meter, table: Table, field: bytes, value: bytes | None, kept: bool) -> None:
         self.meter = meter
         self.table = table
         self.field = field
-        self.value = value  # Or its start, for reports.
+        self.value = value  # For reports.
+        self.kept = kept  # Whether later calls will find it, and so any lease that it has.
         self.tokens = 0  # What is left of the lease.
         self.lease_ends = 0.0
         self.refusals: dict[int, Refusal] | None = None  # By cost.

@@ -178,7 +178,8 @@ class Engine:
 
     def flush(self, now: float) -> list[tuple[Lane, Batch]]:
         """Decide all that can be decided here, and return the batches to send to Redis."""
-        self.decide_here(now)
+        if now >= self._tick_at or self.has_work_here():
+            self.decide_here(now)
         batches = []
         for lane in self.remotes:
             while not lane.alone and lane.has_work() and self._may_send(lane, now):
@@ -202,10 +203,11 @@ class Engine:
         batch = lane.make_batch(self._unleased(lane, now), now, alone=False)
         if lane.owing:
             shares.load_debts(lane, batch)
-        batch.sent_at = now
-        for table in {row[0].table for row in batch.rows}:
+        batch.sent_at, batch.tables = now, {row[0].table for row in batch.rows}
+        deciding = bool(batch.asks) and batch.asks[-1].checks[0][1] > 0  # Not only asking about usage.
+        for table in batch.tables:
             self._watched[table] = None
-            if lane.remote:
+            if lane.remote and deciding:
                 table.namespace.decided_at = now
         return batch if batch.rows else None
 
@@ -214,11 +216,14 @@ class Engine:
         batch = lane.flights.popleft()
         answer = Answer(lane, batch, cells, at_ms, now)
         # Redis read its clock between the sending and now; move the estimate no further than that says.
-        lane.offset = min(max(lane.offset, at_ms / 1000 - now), at_ms / 1000 - batch.sent_at)
+        least, most = at_ms / 1000 - now, at_ms / 1000 - batch.sent_at
+        if not least <= lane.offset <= most:
+            lane.offset = min(max(lane.offset, least), most)
         lane.latency_counts[bisect_left(LATENCY_BOUNDS, now - batch.sent_at)] += 1
         lane.latency_sum += now - batch.sent_at
         answer.keep_states()
-        answer.take_leases()
+        if batch.leases:
+            answer.take_leases()
         if batch.overdue:
             lane.late_replies += 1
             self._reconcile(lane, answer)
@@ -226,7 +231,8 @@ class Engine:
         else:
             lane.late_replies = 0
             answer.deliver()
-        shares.clear_debts(batch)
+        if batch.shares:
+            shares.clear_debts(batch)
 
     def _reconcile(self, lane: Lane, answer: Answer) -> None:
         """Correct Redis where it decided an overdue ask otherwise than this node did."""
@@ -311,7 +317,8 @@ class Engine:
         for ask in asks:
             by_namespace.setdefault(ask.checks[0][0].meter.namespace, []).append(ask)
         for namespace, its_asks in by_namespace.items():
-            namespace.decided_at = now
+            if its_asks[-1].checks[0][1]:
+                namespace.decided_at = now
             batch = lane.make_batch(its_asks, now, alone=True)
             batch.sent_at = now
             cells, row_shares = self._runtime.decide_alone(batch, namespace.nodes, now_ms)

@@ -1,6 +1,7 @@
 """Which counters of one limit a call is charged to."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from token_server.engine.counter import Check, Counter
@@ -56,6 +57,13 @@ class Gate:
                 self._exception_meters[count] = self._engine.meter(meter.namespace, self.limit, count)
             meter = self._exception_meters[count]
         return meter.counter(scope + value, now)
+
+    def waiting_at_most(self, seconds: float) -> "Gate":
+        """The same counters, for a caller that will not queue for as long as the rule would let it."""
+        wait_ms = max(0.0, seconds * 1000)
+        if self.limit.algorithm is not Algorithm.PACING or wait_ms >= self.limit.max_wait_ms:
+            return self
+        return Gate(self._engine, self.meter.namespace, replace(self.limit, max_wait_ms=wait_ms))
 
     def forget_counters(self) -> None:
         for meter in (self.meter, *self._exception_meters.values()):

@@ -97,7 +97,12 @@ class Lane:
                 if counter.tokens:
                     self.end_lease(counter)
                 if meter.leases:
-                    if not alone and cost and (wanted := counter.lease_wanted(cost, calls, now)):
+                    if (
+                        counter.kept
+                        and not alone
+                        and cost
+                        and (wanted := counter.lease_wanted(cost, calls, now))
+                    ):
                         leases[counter] = (counter, wanted, meter.namespace.nodes if self.remote else 1)
                 elif meter.counts_slots:
                     slots.setdefault((counter.table, counter.field), _slots_row(counter))

@@ -43,6 +43,11 @@ class Meter:
         self.counters: dict[bytes, Counter] = {}
         self.capacity = 0
         self.leases = False
+        self._may_lease = (
+            limit.algorithm in (Algorithm.WINDOW, Algorithm.CALENDAR) and limit.role is Role.CHARGE
+        )
+        self._sighted: set[bytes] = set()
+        self._shard_mask = len(tables) - 1
         self._node_id = node_id
         self._watch = watch
         self._spec: Spec = ()
@@ -51,29 +56,39 @@ class Meter:
 
     def counter(self, value: bytes, now: float) -> Counter:
         """The counter for `value`. It may be dropped and made again: usage is not kept in it."""
-        counter = self.counters.get(value)
-        if counter is None:
-            # Values can be secrets, so only their hash goes further.
-            field = blake2s(value).digest()[:FIELD_BYTES]
-            counter = Counter(
-                self, self.tables[field[0] % len(self.tables)], field, value[:MAX_CACHED_VALUE_BYTES]
-            )
-            if len(value) <= MAX_CACHED_VALUE_BYTES:
-                if not self.counters:
-                    self._watch(self)
-                elif len(self.counters) >= MAX_CACHED_COUNTERS:
-                    self.sweep(now)
-                self.counters[value] = counter
+        if (counter := self.counters.get(value)) is not None:
+            return counter
+        # Values can be secrets, so only their hash goes further.
+        field = blake2s(value).digest()[:FIELD_BYTES]
+        table = self.tables[field[0] & self._shard_mask]
+        sighted = self._sighted
+        if field not in sighted:
+            # Most values of a wide spread do not come again soon, and are not worth keeping a counter for.
+            if not sighted:
+                self._watch(self)
+            elif len(sighted) >= MAX_CACHED_COUNTERS:
+                sighted.clear()
+            sighted.add(field)
+            return Counter(self, table, field, value, False)
+        counter = Counter(self, table, field, value, len(value) <= MAX_CACHED_VALUE_BYTES)
+        if counter.kept:
+            if len(self.counters) >= MAX_CACHED_COUNTERS:
+                self._keep_busy(now)
+            self.counters[value] = counter
         return counter
 
     def single_counter(self) -> Counter:
-        return Counter(self, self.tables[0], SINGLE_FIELD)
+        return Counter(self, self.tables[0], SINGLE_FIELD, None, True)
 
     def sweep(self, now: float) -> bool:
-        """Keep only the busy counters, and return whether there are any."""
+        """Forget the values that are not busy, and return whether any are."""
+        self._sighted = set()
+        self._keep_busy(now)
+        return bool(self.counters)
+
+    def _keep_busy(self, now: float) -> None:
         busy = {value: each for value, each in self.counters.items() if each.demand > 1 and each.is_busy(now)}
         self.counters = busy if len(busy) < MAX_CACHED_COUNTERS * 3 // 4 else {}
-        return bool(self.counters)
 
     def spec(self, now_ms: float) -> Spec:
         """The limit's numbers as of now. It is the same object for as long as they stay the same."""
@@ -85,12 +100,13 @@ class Meter:
             self._clients = clients
             self._spec = self._make_spec(self.count * clients, limit.role)
             self.capacity = self._capacity(self.count * clients)
-        self.leases = (
-            limit.algorithm in (Algorithm.WINDOW, Algorithm.CALENDAR)
-            and limit.role is Role.CHARGE
-            and self.capacity >= MIN_LEASED_LIMIT * (self.namespace.nodes if limit.cluster else 1)
-            and (self.namespace.announced or not self.tables[0].lane.remote)
-        )
+        if self._may_lease and self.tables[0].lane.remote:
+            # Until the others know of this node, their leases leave it no part of the one per cent.
+            self.leases = (
+                self.namespace.announced and self.capacity >= MIN_LEASED_LIMIT * self.namespace.nodes
+            )
+        elif self._may_lease:
+            self.leases = self.capacity >= MIN_LEASED_LIMIT
         return self._spec
 
     def spec_alone(self, now_ms: float) -> Spec:

@@ -8,6 +8,7 @@ from token_server.rules.index import RuleIndex
 from token_server.rules.models import Rule
 
 MAX_REFUSED_VALUES = 256
+MAX_REFUSED_VALUE_BYTES = 256
 
 
 @dataclass(slots=True)
@@ -22,7 +23,7 @@ class Tally:
 
     def note_refused(self, value: bytes, calls: int) -> None:
         """Keep the values refused most, approximately, in bounded space."""
-        values = self.refused_values
+        values, value = self.refused_values, value[:MAX_REFUSED_VALUE_BYTES]
         values[value] = values.get(value, 0) + calls
         if len(values) > MAX_REFUSED_VALUES:
             kept = heapq.nlargest(MAX_REFUSED_VALUES // 4, values, key=values.__getitem__)

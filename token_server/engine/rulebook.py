@@ -109,8 +109,10 @@ class Rulebook:
                 plan.breakers.append(self._breaker(rule, resource, now))
             elif isinstance(rule, FlowRule | ParamFlowRule):
                 counting.append(rule)
-                named = plan.named_origins.get(rule.kind, frozenset())
-                plan.named_origins[rule.kind] = named | ({rule.limit_app} - {"default", "other"})
+                if not rule.shadow and rule.limit_app not in ("default", "other"):
+                    plan.named_origins[rule.kind] = plan.named_origins.get(rule.kind, frozenset()) | {
+                        rule.limit_app
+                    }
             elif isinstance(rule, GatewayFlowRule) and mode in (None, rule.resource_mode):
                 counting.append(rule)
         limits = compile_rules(counting)

@@ -14,13 +14,15 @@ from token_server.engine.shares import Share, share_of
 from token_server.engine.table import MAX_VALUES_PER_LIMIT, SINGLE_FIELD, Table
 
 MAX_CACHED_SPECS = 4096
+MAX_LUA_ARGUMENTS = 4000
 
 
 class Runtime:
     def __init__(self) -> None:
         lua = LuaRuntime(encoding=None, register_eval=False, register_builtins=False)
-        self._new_limit, self._decide = lua.execute(deciding_script("decide_in_process"))
+        self._new_limit, self._decide, self._decide_few = lua.execute(deciding_script("decide_in_process"))
         self._table = lua.table_from
+        self._new_state = lua.table
         self._limits: dict[Spec, Any] = {}
 
     def decide(self, batch: Batch, now: float, now_ms: float) -> Sequence[Any]:
@@ -30,7 +32,8 @@ class Runtime:
         for counter, tokens, detail in batch.rows:
             meter, table = counter.meter, counter.table
             if meter.counts_slots:  # The batch itself states all that is held.
-                state = slots.setdefault((table, counter.field), self._table())
+                key = (table, counter.field)
+                state = slots[key] if key in slots else slots.setdefault(key, self._new_state())
             elif (state := table.states.get(counter.field)) is None:
                 state = self._find_state(table, counter.field)
             rows += (self._limit(meter.spec(now_ms)), 0, state, tokens, detail)
@@ -50,7 +53,7 @@ class Runtime:
             if field != SINGLE_FIELD and len(table.states) + len(table.older) >= MAX_VALUES_PER_LIMIT:
                 return table.states.get(SINGLE_FIELD) or self._find_state(table, SINGLE_FIELD)
             # The value may have been counted in the shared counter, so it starts from there.
-            state = self._table() if shared is None else self._table(list(shared.values()))
+            state = self._new_state() if shared is None else self._table(list(shared.values()))
         table.states[field] = state
         return state
 
@@ -85,5 +88,7 @@ class Runtime:
     def _run(
         self, rows: list[Any], adjustments: int, leases: int, now_ms: float, weight: int
     ) -> Sequence[Any]:
-        answer = self._decide(self._table(rows), adjustments, leases, now_ms, weight)
-        return answer if isinstance(answer, tuple) else list(answer.values())
+        if len(rows) <= MAX_LUA_ARGUMENTS:  # Far quicker than making and reading tables.
+            answer: Sequence[Any] = self._decide_few(adjustments, leases, now_ms, weight, *rows)
+            return answer
+        return list(self._decide(self._table(rows), adjustments, leases, now_ms, weight).values())

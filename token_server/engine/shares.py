@@ -40,7 +40,7 @@ def share_of(counter: Counter) -> Share:
     if (share := table.shares.get(counter.field)) is not None:
         return share
     if len(table.shares) >= MAX_VALUES_PER_LIMIT // SHARDS:
-        counter = Counter(counter.meter, table, SINGLE_FIELD)
+        counter = Counter(counter.meter, table, SINGLE_FIELD, None, False)
     return table.shares.setdefault(counter.field, Share(counter))
 
 

@@ -27,9 +27,21 @@ def make_call(
         check_count(count)
     if not isinstance(args, tuple | list):
         raise ValueError(f"args must be a tuple or a list, such as (user,), and is a {type(args).__name__}")
-    entrance, outer_origin = chain.current.get()
-    if origin is None:
-        origin = outer_origin
-    elif not isinstance(origin, str):
+    if origin is not None and not isinstance(origin, str):
         raise ValueError(f"origin must be text, and is a {type(origin).__name__}")
-    return _new_call(Call, (count, args, origin, entrance, priority, inbound, None))
+    if (outer := chain.current()) is None:
+        return _new_call(Call, (count, args, origin, None, priority, inbound, None))
+    origin = outer.origin if origin is None else origin
+    return _new_call(Call, (count, args, origin, outer.entrance, priority, inbound, None))
+
+
+def check_timeout(timeout: float) -> None:
+    if not isinstance(timeout, int | float) or not timeout >= 0:
+        raise ValueError(f"timeout must be a number of seconds that is not negative, and is {timeout!r}")
+
+
+def check_exception_types(errors: object, ignore: object) -> None:
+    for name, types in (("errors", errors), ("ignore", ignore)):
+        for each in types if isinstance(types, tuple) else (types,):
+            if not (isinstance(each, type) and issubclass(each, BaseException)):
+                raise ValueError(f"{name} must be an exception class or a tuple of them, and is {types!r}")

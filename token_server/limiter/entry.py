@@ -24,8 +24,8 @@ class Entry:
         "_call",
         "_errors",
         "_failed",
+        "_frame",
         "_ignore",
-        "_outer",
         "_passage",
         "_target",
         "decision",
@@ -50,7 +50,7 @@ class Entry:
         self._errors = errors
         self._ignore = ignore
         self._failed = False
-        self._outer: tuple[str | None, str | None] | None = None
+        self._frame: chain.Frame | None = None
 
     def fail(self) -> None:
         """Count the call as an error for circuit breakers, though it raises nothing."""
@@ -77,7 +77,7 @@ class Entry:
         )
 
     def _ask_simply(self) -> Decision | Question | None:
-        if self._outer is not None:
+        if self._frame is not None:
             raise RuntimeError("an entry stands for one call; call limiter.entry again for another")
         count, args, _, _, priority, inbound, _ = self._call
         if priority or inbound or self._target is not self.resource:
@@ -89,8 +89,7 @@ class Entry:
         if not decision.allowed:
             raise Blocked(self.resource, decision)
         self._admission = admission
-        self._outer = outer = chain.current.get()
-        chain.current.set((outer[0] or self.resource, self._call.origin))
+        self._frame = chain.Frame(self._call.entrance or self.resource, self._call.origin)
         return self
 
     def __exit__(
@@ -101,8 +100,8 @@ class Entry:
             if error is not None and not failed and not isinstance(error, Exception):
                 failed = None  # Cancelled.
             self._passage.finish(self._admission, failed)
-        # Not `reset`, which fails where a framework ends the call in another context than it began in.
-        chain.current.set(self._outer or (None, None))
+        if self._frame is not None:
+            self._frame.leave()
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None

@@ -9,7 +9,13 @@ from typing import Any, Self, TypeVar, cast, overload
 
 from token_server.engine.breaker import BreakerChange
 from token_server.engine.decision import Decision
-from token_server.limiter.arguments import check_count, check_resource, make_call
+from token_server.limiter.arguments import (
+    check_count,
+    check_exception_types,
+    check_resource,
+    check_timeout,
+    make_call,
+)
 from token_server.limiter.entry import Entry, ExceptionTypes
 from token_server.limiter.member import Location, Member, Rules
 from token_server.limiter.passage import Passage
@@ -61,7 +67,7 @@ class Limiter:
         priority: bool = False,
         timeout: float | None = None,
     ) -> Decision:
-        """Ask for `count` tokens, waiting up to `timeout` seconds for them to become free.
+        """Ask for `count` tokens, waiting up to `timeout` seconds for them to become free or for a paced turn.
 
         This is a one-shot check: it holds no concurrency slot and tells no breaker how the call went.
         """
@@ -73,8 +79,8 @@ class Limiter:
             return answer if isinstance(answer, tuple) else self.passage.wait(answer)
         call, deadline = make_call(resource, count, args, origin, priority, False), self._deadline(timeout)
         while True:
-            decision, _ = self.passage.admit(resource, call, False)
-            if timeout is None or (pause := self._pause_before_retry(decision, deadline)) is None:
+            decision, _ = self.passage.admit(resource, call, False, deadline)
+            if deadline is None or (pause := self._pause_before_retry(decision, deadline)) is None:
                 return decision
             self._clock.sleep(pause)
 
@@ -97,16 +103,15 @@ class Limiter:
             return answer if isinstance(answer, tuple) else await self.passage.wait_async(answer)
         call, deadline = make_call(resource, count, args, origin, priority, False), self._deadline(timeout)
         while True:
-            decision, _ = await self.passage.admit_async(resource, call, False)
-            if timeout is None or (pause := self._pause_before_retry(decision, deadline)) is None:
+            decision, _ = await self.passage.admit_async(resource, call, False, deadline)
+            if deadline is None or (pause := self._pause_before_retry(decision, deadline)) is None:
                 return decision
             await self._clock.sleep_async(pause)
 
-    def _deadline(self, timeout: float | None) -> float:
+    def _deadline(self, timeout: float | None) -> float | None:
         if timeout is None:
-            return 0.0
-        if not timeout >= 0:
-            raise ValueError(f"timeout must not be negative, and is {timeout!r}")
+            return None
+        check_timeout(timeout)
         return self._clock.now() + timeout
 
     def _pause_before_retry(self, decision: Decision, deadline: float) -> float | None:
@@ -130,6 +135,8 @@ class Limiter:
         An exception counts as an error for breakers if it is one of `errors` and none of `ignore`.
         System rules guard only `inbound` entries.
         """
+        if errors is not Exception or ignore:
+            check_exception_types(errors, ignore)
         call = make_call(resource, count, args, origin, priority, inbound)
         return Entry(self.passage, resource, resource, call, errors, ignore)
 
@@ -170,9 +177,12 @@ class Limiter:
         as an error. Both are called with the function's own arguments.
         """
         check_count(count)
+        check_exception_types(errors, ignore)
 
         def decorate(function: Function) -> Function:
-            name = resource if isinstance(resource, str) else default_resource(function)
+            if isinstance(function, staticmethod | classmethod):
+                return cast(Function, type(function)(decorate(cast(Function, function.__func__))))
+            name = default_resource(function) if resource is None or callable(resource) else resource
             check_resource(name)
 
             def make_entry(args: Sequence[object]) -> Entry:

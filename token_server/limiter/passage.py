@@ -34,7 +34,10 @@ class Passage:
 
     def ask_simply(self, resource: str, count: int, args: Sequence[object]) -> Decision | Question | None:
         """The hot path, for a call that one counter decides. None means that it must go through `admit`."""
-        gate = self._gates.get(resource)
+        try:
+            gate = self._gates.get(resource)
+        except TypeError:
+            return None  # It is no name, as the longer way will say.
         if gate is None or type(count) is not int or not 0 < count <= MAX_SIMPLE_COUNT:
             return None
         with self._lock:
@@ -68,7 +71,9 @@ class Passage:
         while self._member.unsettled and self._member.wake():
             self._node.clock.sleep(WAKE_POLL_SECONDS)
 
-    def admit(self, target: Target, call: Call, tracked: bool) -> tuple[Decision, Admission]:
+    def admit(
+        self, target: Target, call: Call, tracked: bool, deadline: float | None = None
+    ) -> tuple[Decision, Admission]:
         """Decide a call and wait out any pacing. If it is tracked and allowed, `finish` it afterwards."""
         node = self._node
         if self._member.unsettled:
@@ -76,7 +81,7 @@ class Passage:
         admission = None
         try:
             with node.lock:
-                admission = self._begin(target, call, tracked)
+                admission = self._begin(target, call, tracked, deadline)
                 if (decision := admission.decision) is None:
                     decision = node.exchange.wait(admission)
                 elif admission.left_work:
@@ -89,12 +94,14 @@ class Passage:
             raise
         return self._conclude(decision, admission), admission
 
-    async def admit_async(self, target: Target, call: Call, tracked: bool) -> tuple[Decision, Admission]:
+    async def admit_async(
+        self, target: Target, call: Call, tracked: bool, deadline: float | None = None
+    ) -> tuple[Decision, Admission]:
         node = self._node
         while self._member.unsettled and self._member.wake():
             await node.clock.sleep_async(WAKE_POLL_SECONDS)
         with node.lock:
-            admission = self._begin(target, call, tracked)
+            admission = self._begin(target, call, tracked, deadline)
         try:
             if (decision := admission.decision) is None:
                 decision = await self.wait_async(admission)
@@ -108,7 +115,7 @@ class Passage:
             raise
         return self._conclude(decision, admission), admission
 
-    def _begin(self, target: Target, call: Call, tracked: bool) -> Admission:
+    def _begin(self, target: Target, call: Call, tracked: bool, deadline: float | None) -> Admission:
         node = self._node
         if node.closed:
             raise RuntimeError("this limiter is closed")
@@ -121,7 +128,7 @@ class Passage:
             if plan.only_gate is not None and not self._member.unsettled and target in book.plans:
                 self._gates[target] = plan.only_gate
         admission = Admission(book, tracked)
-        admission.begin(plans, call, now)
+        admission.begin(plans, call, now, deadline)
         return admission
 
     def _conclude(self, decision: Decision, admission: Admission) -> Decision:

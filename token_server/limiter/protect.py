@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from token_server.engine.decision import Reason
@@ -29,8 +30,8 @@ def wrap(
 ) -> Callable[..., Any]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError("a generator runs after its call has returned; use `limiter.entry` inside it")
-    is_async = inspect.iscoroutinefunction(function)
-    if not is_async and any(map(inspect.iscoroutinefunction, (on_blocked, fallback))):
+    is_async = _is_async(function)
+    if not is_async and any(map(_is_async, (on_blocked, fallback))):
         raise TypeError("on_blocked and fallback can be async only if the protected function is")
     arguments_of = _argument_reader(function)
     refused, failed = _answerer(on_blocked), _answerer(fallback)
@@ -64,12 +65,17 @@ def wrap(
     return functools.wraps(function)(guarded_async if is_async else guarded)
 
 
+def _is_async(function: object) -> bool:
+    return callable(function) and any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
 def _answerer(handler: Handler | None) -> Answer | None:
     """A handler gets the call's own arguments, and the exception too if it has a parameter named `error`."""
     if handler is None:
         return None
-    if "error" in inspect.signature(handler).parameters:
-        return lambda error, args, kwargs: handler(*args, **kwargs, error=error)
+    with suppress(ValueError):  # Some built-ins have no signature.
+        if "error" in inspect.signature(handler).parameters:
+            return lambda error, args, kwargs: handler(*args, **kwargs, error=error)
     return lambda _, args, kwargs: handler(*args, **kwargs)
 
 

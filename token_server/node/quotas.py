@@ -47,7 +47,9 @@ class Quotas:
 
     def refund(self, resource: str, count: int, value: object = None, origin: str | None = None) -> None:
         with self._node.lock:
-            self._give_back(self._counters(resource, value, origin), count)
+            counters = self._counters(resource, value, origin)
+            self._require_selection(bool(counters), resource, value)
+            self._give_back(counters, count)
 
     def reset(self, resource: str, value: object = None, origin: str | None = None) -> None:
         """With no `value` and no `origin`, every value is reset too."""
@@ -60,9 +62,24 @@ class Quotas:
                 raise ValueError(
                     f"a regex rule counts the values of {resource!r} with others'; reset one value at a time"
                 )
-            self._give_back(self._counters(resource, value, origin), MAX_TOKENS)
+            counters = self._counters(resource, value, origin)
+            self._require_selection(bool(counters or many), resource, value)
+            self._give_back(counters, MAX_TOKENS)
         for gate in many:
             self._drop_values(gate)
+
+    def _require_selection(self, found: bool, resource: str, value: object) -> None:
+        """A resource with no limits has nothing to give back. One whose limits were missed has."""
+        gates = self._gates(resource, None)
+        if not found and gates:
+            if any(_counts_values(gate) == (value is not None) for gate in gates):
+                raise ValueError(f"origin must name a caller that the limits of {resource!r} apply to")
+            problem = (
+                "must be given, as all its limits are per value"
+                if value is None
+                else "is not counted by its limits"
+            )
+            raise ValueError(f"value, for {resource!r}, {problem}")
 
     def _gates(self, resource: str, origin: str | None) -> list[Gate]:
         if (book := self._node.books.get(self._namespace)) is None:
@@ -82,6 +99,8 @@ class Quotas:
         ]
 
     def _counters(self, resource: str, value: object, origin: str | None) -> list[Counter]:
+        if isinstance(value, list | tuple | set | frozenset):
+            raise ValueError("value must be one value; a collection's elements are counted one by one")
         text, now = b"" if value is None else value_bytes(value), self._node.clock.now()
         return [
             gate.single or gate.counter(text, now, gate.scope(resource, origin))

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from token_server.node.reporter import Reporter
 from token_server.rules.models import RuleSet
 from token_server.store.disk_shelf import DiskShelf, shelf_directory
 from token_server.store.errors import AccessDenied, StoreError
@@ -23,6 +24,7 @@ log = logging.getLogger("token_server")
 ROUND_SECONDS = 0.05
 RETRY_SECONDS = 0.2
 LEAVING_SECONDS = 0.5
+FAILURES_BEFORE_WARNING = 3  # By then an outage has shown itself as one.
 
 
 class Upkeep:
@@ -39,7 +41,7 @@ class Upkeep:
         self.syncing = threading.RLock()
         self._stopping = threading.Event()
         self._stopped = threading.Event()
-        self._problem = ""
+        self._failures = 0
 
         self._presence: Presence | None = None
         home = node.home
@@ -55,6 +57,7 @@ class Upkeep:
             self._presence = presence.Presence(node, home, self.replica)
         else:
             self.shelf = disk
+        self.reporter = Reporter(node)
         if parent:
             self.replica.held = parent.replica.held
 
@@ -93,12 +96,17 @@ class Upkeep:
         while not self._stopping.is_set():
             try:
                 self._round()
-                self._problem = ""
+                self._failures = 0
             except Exception as error:
                 self._fail(error)
                 self._stopping.wait(RETRY_SECONDS)
+            try:
+                self.reporter.report()
+            except Exception:
+                log.exception("Reporting this node's figures failed")
         if self._presence:
             with suppress(StoreError):
+                self.reporter.leave()
                 self._presence.leave()
         self._stopped.set()
 
@@ -127,15 +135,15 @@ class Upkeep:
         self.started.set()
 
     def _fail(self, error: Exception) -> None:
-        is_new, self._problem = str(error) != self._problem, str(error)
+        self._failures += 1
         if not isinstance(error, StoreError):
-            if is_new:
+            if self._failures == 1:
                 log.exception("Upkeep failed, and will try again")
         elif isinstance(error, AccessDenied) and not self.started.is_set():
             self.denied = error
         elif self._presence and any(lane.alone for lane in self.node.engine.remotes):
             self.node.exchange.fault = str(error)  # The outage is logged with this cause.
-        elif is_new and self.is_in_touch():
+        elif self._failures == FAILURES_BEFORE_WARNING:
             log.warning("Cannot follow the rules: %s", error)
         if self._presence:
             self._presence.lost_touch()

@@ -20,6 +20,16 @@ class Session(Protocol):
     def close(self) -> None: ...
 
 
+class _NoSession:
+    def feed(self, data: bytes, now: float) -> None:
+        raise AssertionError("a closed connection was read from")
+
+    def close(self) -> None:
+        raise AssertionError("a connection was closed twice")
+
+
+NO_SESSION: Session = _NoSession()
+
 SessionFactory = Callable[["Connection"], Session]
 
 

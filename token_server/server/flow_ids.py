@@ -1,7 +1,6 @@
 """Find the limit that a Java client means by a flowId, in whichever namespace it is."""
 
 import logging
-from dataclasses import replace
 
 from token_server.engine.counter import Counter
 from token_server.engine.gate import Gate
@@ -67,9 +66,8 @@ class FlowIds:
                 "give the rule's namespace the application's name (project.name), or set thresholdType to 1"
             )
             self._report(kind, flow_id, problem)
-        if kind is Kind.PARAM_FLOW and limit.max_wait_ms:
-            return Gate(book.engine, namespace, replace(limit, max_wait_ms=0))  # The client would not wait.
-        return book.gate(limit)
+        gate = book.gate(limit)
+        return gate.waiting_at_most(0) if kind is Kind.PARAM_FLOW else gate  # There the client never waits.
 
     def _report(self, kind: Kind, flow_id: int, problem: str) -> None:
         if self.problems.get((kind, flow_id)) != problem and len(self.problems) < MAX_REMEMBERED_PROBLEMS:

@@ -12,7 +12,7 @@ import trio
 
 from token_server.engine.engine import TICK
 from token_server.node.node import Node
-from token_server.server.connection import Connection, SessionFactory
+from token_server.server.connection import NO_SESSION, Connection, SessionFactory
 from token_server.server.door import Door, prepare
 
 log = logging.getLogger("token_server")
@@ -185,7 +185,7 @@ class Pump:
             connection.closing = True
             connection.socket.close()
             connection.session.close()
-            del connection.session  # They refer to each other, and would wait for a full collection.
+            connection.session = NO_SESSION  # They refer to each other, and would wait for a full collection.
 
     def _accept(self, listener: socket.socket) -> None:
         for _ in range(ACCEPTS_PER_ROUND):

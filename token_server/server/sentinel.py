@@ -1,6 +1,6 @@
 """Answer one Sentinel client."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from token_server.engine.admission import ask_in_shadow
 from token_server.engine.counter import MUST_ASK, Check, decide_at_once
@@ -77,13 +77,13 @@ class SentinelSession:
                 self._serve_values(xid, flow_id, cost, values, now)
                 continue
             counter = gate.counter(values[0], now)
-            if (remaining := counter.take(cost, now)) != MUST_ASK:
+            if counter.kept and (remaining := counter.take(cost, now)) != MUST_ASK:
                 self._reply(encode_remaining(xid, PARAM_FLOW, remaining))
             else:
                 self._connection.pending += 1
                 ask(counter, cost, False, answer, xid)
 
-    def _serve_values(self, xid: int, flow_id: int, cost: int, values: list[bytes], now: float) -> None:
+    def _serve_values(self, xid: int, flow_id: int, cost: int, values: Sequence[bytes], now: float) -> None:
         if gate := self._find(xid, PARAM_FLOW, flow_id, cost if len(values) <= MAX_VALUES_PER_CALL else 0):
             checks = gate.checks_for(values, cost, now)
             if not self._shadowed(xid, PARAM_FLOW, gate, checks, now):

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -23,7 +23,7 @@ class Status(IntEnum):
 
 
 FlowRequest = tuple[int, int, int, bool]  # xid, flowId, count, prioritized
-ParamRequest = tuple[int, int, int, list[bytes]]  # xid, flowId, count, each value's text
+ParamRequest = tuple[int, int, int, Sequence[bytes]]  # xid, flowId, count, each value's text
 
 _LENGTH = struct.Struct(">H")
 _INT = struct.Struct(">i")
@@ -32,7 +32,7 @@ _FLOW_FRAME = struct.Struct(">2xixqi?")
 _FLOW_BODY = struct.Struct(">qi")
 _PARAM_BODY = struct.Struct(">qii")
 _TEXT_FRAME = struct.Struct(
-    ">HiBqiiBi"
+    ">HiBqiiBI"
 )  # A PARAM_FLOW frame up to the bytes of its first value, if that is text.
 _TEXT_TAG = 7
 _SCALARS = {tag: struct.Struct(f">{code}") for tag, code in enumerate("iqbdfh?")}
@@ -66,20 +66,27 @@ def decode_flows(data: bytes) -> Iterable[FlowRequest] | None:
 
 def decode(data: bytes) -> Requests:
     requests = Requests()
-    start, size, header = 0, len(data), _TEXT_FRAME.size
-    while size - start >= _LENGTH.size:
-        if size - start >= header:
-            length, xid, kind, flow_id, count, values, tag, text_length = _TEXT_FRAME.unpack_from(data, start)
-            end = start + 2 + length
-            is_one_text = kind == PARAM_FLOW and values == 1 and tag == _TEXT_TAG and text_length >= 0
-            if is_one_text and start + header + text_length == end <= size:
-                requests.params.append((xid, flow_id, count, [data[start + header : end]]))
-                start = end
-                continue
-        end = start + _LENGTH.size + _LENGTH.unpack_from(data, start)[0]
+    start, size, header, unpack, add = (
+        0,
+        len(data),
+        _TEXT_FRAME.size,
+        _TEXT_FRAME.unpack_from,
+        requests.params.append,
+    )
+    while start + 2 <= size:
+        # Nearly every frame that is not FLOW holds one text, and is read in one step.
+        if start + header <= size:
+            length, xid, kind, flow_id, count, values, tag, text_length = unpack(data, start)
+            if kind == PARAM_FLOW and values == 1 and tag == _TEXT_TAG and length + 2 == header + text_length:
+                text, end = start + header, start + length + 2
+                if end <= size:
+                    add((xid, flow_id, count, (data[text:end],)))
+                    start = end
+                    continue
+        end = start + 2 + _LENGTH.unpack_from(data, start)[0]
         if end > size:
             break
-        _decode_payload(data[start + _LENGTH.size : end], requests)
+        _decode_payload(data[start + 2 : end], requests)
         start = end
     requests.rest = data[start:]
     return requests

@@ -5,7 +5,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -96,17 +96,20 @@ class Service:
         for export in self.exports:
             export.offer(version.namespace, version.number, rules)
 
-    def run(self, on_ready: Callable[[], None]) -> None:
-        """Serve until SIGTERM or SIGINT."""
+    def close(self) -> None:
+        self._parts.close()
+
+    def run(self, on_ready: Callable[[], None], beside: Callable[[], Awaitable[None]]) -> None:
+        """Serve until SIGTERM or SIGINT, with `beside` running in the same loop."""
         _tune_interpreter()
         with self._parts:
-            trio.run(self._serve, on_ready)
+            trio.run(self._serve, on_ready, beside)
         engine = self.node.engine
         decisions = sum(namespace.decisions() for namespace in engine.namespaces.values())
         alone = sum(lane.decided_alone for lane in engine.remotes)
         log.info("stopped after %d decisions, %d in fallback", decisions, alone)
 
-    async def _serve(self, on_ready: Callable[[], None]) -> None:
+    async def _serve(self, on_ready: Callable[[], None], beside: Callable[[], Awaitable[None]]) -> None:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT) as signals:
 
             async def stop_on_signal() -> None:
@@ -115,9 +118,17 @@ class Service:
 
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(stop_on_signal)
+                nursery.start_soon(_contain, beside)
                 on_ready()
                 await self.pump.run()
                 nursery.cancel_scope.cancel()
+
+
+async def _contain(task: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await task()
+    except Exception:
+        log.exception("The admin port has stopped; decisions go on")
 
 
 def listen(host: str, port: int, option: str) -> socket.socket:
