@@ -2,7 +2,7 @@
 
 import typer
 
-from token_server.cli import quotas, rules, serve
+from token_server.cli import quotas, rules, serve, status
 from token_server.rules.values import printable
 from token_server.store.errors import StoreError
 
@@ -14,6 +14,7 @@ app = typer.Typer(
 )
 app.command()(serve.serve)
 app.add_typer(rules.app, name="rules")
+app.command()(status.status)
 app.command()(quotas.usage)
 app.command()(quotas.reset)
 

@@ -1,0 +1,130 @@
+"""Where the `rules` commands find a namespace's versions: in Redis, on disk, or through a server."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import typer
+
+from token_server.admin.changes import version_view
+from token_server.cli.remote import Remote, namespace_path
+from token_server.rules.diff import Change, diff_rules
+from token_server.rules.models import RuleSet
+from token_server.rules.normal_form import from_normal_form, to_normal_form
+from token_server.store import publishing
+from token_server.store.disk_shelf import DiskShelf, default_state_dir, shelf_directory
+from token_server.store.versions import Shelf, check_namespace
+
+if TYPE_CHECKING:
+    from token_server.admin.shapes import VersionView
+
+REDIS_PATIENCE = 10.0
+
+
+class Notes(NamedTuple):
+    author: str
+    message: str
+    if_version: int | None
+
+
+class Result(NamedTuple):
+    version: int
+    changes: list[Change] | None  # None if no version was added.
+    directory: Path | None = None  # Set if that is where it went.
+
+
+class ShelfArchive:
+    def __init__(self, shelf: Shelf, namespace: str) -> None:
+        self._shelf = shelf
+        self._namespace = namespace
+
+    def namespaces(self) -> list[str]:
+        return sorted(self._shelf.heads().by_namespace)
+
+    def rules(self, number: int | None) -> tuple[int, RuleSet]:
+        """By default the newest, which is 0 if there is none."""
+        shelf, name = self._shelf, self._namespace
+        stored = publishing.newest(shelf, name) if number is None else publishing.require(shelf, name, number)
+        return (stored.version.number, stored.rules()) if stored else (0, {})
+
+    def history(self) -> list[VersionView]:
+        return list(map(version_view, self._shelf.history(self._namespace)))
+
+    def push(self, rules: RuleSet, notes: Notes) -> Result:
+        return self._result(publishing.publish(self._shelf, self._namespace, rules, **notes._asdict()))
+
+    def roll_back(self, number: int, notes: Notes) -> Result:
+        return self._result(publishing.roll_back(self._shelf, self._namespace, number, **notes._asdict()))
+
+    def _result(self, published: publishing.Published) -> Result:
+        before, after = published.before, published.after
+        changes = diff_rules(before.rules() if before else {}, after.rules()) if published.changed else None
+        directory = self._shelf.directory if isinstance(self._shelf, DiskShelf) else None
+        return Result(after.version.number, changes, directory)
+
+
+class ServerArchive:
+    """Does what `ShelfArchive` does."""
+
+    def __init__(self, remote: Remote, namespace: str) -> None:
+        self._remote = remote
+        self._path = namespace_path(namespace)
+
+    def namespaces(self) -> list[str]:
+        return [each["name"] for each in self._remote.get("/v1/namespaces")["namespaces"] if each["version"]]
+
+    def rules(self, number: int | None) -> tuple[int, RuleSet]:
+        response = self._remote.call(
+            "GET", self._path + ("/rules" if number is None else f"/versions/{number}")
+        )
+        return int(response.headers["etag"].removeprefix("W/").strip('"')), from_normal_form(response.json())
+
+    def history(self) -> list[VersionView]:
+        return list(self._remote.get(f"{self._path}/versions")["versions"])
+
+    def push(self, rules: RuleSet, notes: Notes) -> Result:
+        return self._write("PUT", "/rules", notes, json=to_normal_form(rules))
+
+    def roll_back(self, number: int, notes: Notes) -> Result:
+        return self._write("POST", f"/versions/{number}/rollback", notes)
+
+    def _write(self, method: str, path: str, notes: Notes, **body: Any) -> Result:
+        headers = {"If-Match": "*" if notes.if_version is None else f'"{notes.if_version}"'}
+        query = {"author": notes.author, "message": notes.message}
+        query = {name: text[: publishing.MAX_NOTE_LENGTH] for name, text in query.items()}
+        outcome = self._remote.call(method, self._path + path, headers, params=query, **body).json()
+        if not outcome["changed"]:
+            return Result(outcome["version"], None)
+        before = self.rules(outcome["previous"])[1] if outcome["previous"] else {}
+        return Result(outcome["version"], diff_rules(before, self.rules(outcome["version"])[1]))
+
+
+def open_archive(
+    context: typer.Context,
+    redis: str | None,
+    server: str | None,
+    token: str | None,
+    namespace: str,
+    state_dir: Path | None,
+) -> ShelfArchive | ServerArchive:
+    check_namespace(namespace)
+    if redis is not None and server is not None:
+        typed = [name for name in ("redis", "server") if _is_typed(context, name)]
+        if len(typed) != 1:
+            raise ValueError("give --redis or --server, not both")
+        server = server if typed == ["server"] else None
+    if server is not None:
+        return ServerArchive(Remote(server, token, state_dir), namespace)
+    if redis is None:
+        return ShelfArchive(DiskShelf(shelf_directory(state_dir or default_state_dir(), None)), namespace)
+    from token_server.store.home import RedisHome
+    from token_server.store.redis_shelf import RedisShelf
+
+    return ShelfArchive(RedisShelf(RedisHome(redis, REDIS_PATIENCE)), namespace)
+
+
+def _is_typed(context: typer.Context, name: str) -> bool:
+    """Whether an option is on the command line, which outranks the environment."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
