@@ -12,6 +12,7 @@ local call, pack, unpack_doubles, unpack = redis.call, struct.pack, struct.unpac
 
 local HEADER, HEADER_FORMAT = "~", "<ddd" -- When the hash was born, when it ends, when the older one ends.
 local GRACE_MS = 500
+local LONGEST_LIFE_MS = 20 * 365 * 86400000 -- An absurd debt would outlast what PEXPIREAT accepts.
 
 local formats = { "<d", "<dd", "<ddd", "<dddd" }
 local function doubles(count)
@@ -129,7 +130,7 @@ for _, hash in ipairs(hashes) do
     end
   end
   if count > 0 then
-    save(hash, writes, ceil(needed), now)
+    save(hash, writes, ceil(min(needed, now + LONGEST_LIFE_MS)), now)
   end
 end
 

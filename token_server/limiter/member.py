@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -54,6 +55,15 @@ class Member:
             self.close()
             raise
         _members.add(self)
+        self._close_with_worker()
+
+    def _close_with_worker(self) -> None:
+        """A multiprocessing worker ends without running atexit, and would take its leases with it."""
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing and multiprocessing.parent_process() and self.node.home:
+            from multiprocessing.util import Finalize
+
+            Finalize(None, _close_all, exitpriority=0)
 
     def _load(self, rules: Rules | None) -> None:
         if rules is None:
@@ -99,6 +109,7 @@ class Member:
                     self._feed.after_fork()
                 if node.home:
                     node.start()
+                    self._close_with_worker()
         if node.upkeep is None or node.upkeep.started.is_set() or node.closed:
             self.unsettled = self.lacks_stored_rules()
             return 0.0

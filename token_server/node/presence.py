@@ -33,23 +33,29 @@ class Changes(NamedTuple):
 
 class Presence:
     def __init__(self, node: Node, home: RedisHome, replica: Replica) -> None:
+        self.answers = False  # Whether Redis answered the last attempt to get in touch, if only in part.
         self._node = node
         self._home = home
         self._replica = replica
         self._members = Members(home, node.engine.node_id)
         self._beat: Beat | None = None
         self._parts: Parts = {}
-        self._saved: Parts | None = None
+        self._saved: Parts = {}
         self._changes = Changes(True, True)
-        self._in_touch = False
+        self._in_touch = self._was_away = False
         self._may_subscribe = True
-        self._beat_at = self._regather_until = -math.inf
+        self._beat_at = self._returned_at = -math.inf
         self._reopen_at: dict[Address, float] = {}
 
     def is_in_touch(self) -> bool:
         return self._in_touch
 
+    def seconds_since_return(self) -> float:
+        """Since Redis came back from an outage or a loss of data, if it ever has."""
+        return time.monotonic() - self._returned_at
+
     def lost_touch(self) -> None:
+        self._was_away = True
         self._in_touch, self._beat_at, self._changes = False, -math.inf, Changes(True, True)
         self._members.unsubscribe()
 
@@ -60,11 +66,13 @@ class Presence:
         now, parts = time.monotonic(), self._own_parts()
         if parts == self._parts and now < self._beat_at:
             return self._changes
+        self.answers = False
         with self._home.errors():
             self._home.refresh()
             if not self._in_touch:
                 # Redis answers a long command that lacks a password with no word of the password.
                 self._home.client(self._home.keys.index).ping()
+                self.answers = True
         before, beat = self._beat, self._members.beat(parts)
         self._beat, self._parts, self._beat_at = beat, parts, now + BEAT_SECONDS
         lost = before is not None and (
@@ -76,7 +84,7 @@ class Presence:
             )
         if lost or not self._in_touch:
             self._changes = Changes(True, True)
-            self._regather_until = now + REGATHER_SECONDS if before or self._saved else -math.inf
+            self._returned_at = now if before or self._was_away else -math.inf
         elif before and beat.revision != before.revision:
             self._changes = self._changes._replace(rules_may_differ=True)
         if before is None or lost:
@@ -117,7 +125,7 @@ class Presence:
         for name, (nodes, clients) in census.totals.items():
             own_nodes, own_clients = self._parts.get(name, (0, 0))
             others[name] = (max(0, nodes - own_nodes), max(0, clients - own_clients))
-        regathering = time.monotonic() < self._regather_until
+        regathering = self.seconds_since_return() < REGATHER_SECONDS
         with node.lock:
             node.engine.others = others
             for name, namespace in node.engine.namespaces.items():
@@ -129,18 +137,18 @@ class Presence:
                 name: (book.namespace.other_nodes, book.namespace.other_clients)
                 for name, book in node.books.items()
             }
-        if to_save != self._saved:
-            self._saved = to_save
-            with self._replica.using_mirror() as mirror:
-                if mirror:
-                    mirror.write_members(to_save)
+        with self._replica.using_mirror() as mirror:
+            for name, counts in to_save.items():
+                if mirror and counts != self._saved.get(name):
+                    self._saved[name] = counts
+                    mirror.write_members(name, *counts)
 
     def recall(self) -> None:
         """Start from the counts saved by an earlier run."""
         if self._replica.mirror and self._beat is None:
             self._saved = self._replica.mirror.read_members()
             with self._node.lock:
-                self._node.engine.others = self._saved
+                self._node.engine.others = dict(self._saved)
                 for name, namespace in self._node.engine.namespaces.items():
                     namespace.other_nodes, namespace.other_clients = self._saved.get(name, (0, 0))
 

@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import time
 
 from token_server.node.upkeep import Upkeep
 from token_server.rules.errors import RuleError
@@ -13,38 +14,56 @@ from token_server.store.publishing import SourceMark, publish
 
 log = logging.getLogger("token_server")
 
+RETRY_SECONDS = 0.25
+
 
 class Publisher:
     def __init__(self, upkeep: Upkeep) -> None:
         self._upkeep = upkeep
         self._held_back: dict[str, Update] = {}
-        upkeep.after_sync = self._retry
+        self._retry_at = 0.0
+        upkeep.after_round = self._retry
 
     def offer(self, update: Update) -> None:
         """Raises RuleError if the store refuses the rules."""
         upkeep = self._upkeep
         with upkeep.syncing:
-            self._held_back.pop(update.namespace, None)
+            if earlier := self._held_back.pop(update.namespace, None):
+                update = update._replace(rules=earlier.rules | update.rules)
             try:
                 if not upkeep.is_in_touch():
                     raise StoreError("Redis is away")
-                upkeep.sync()  # An emptied store gets its versions back before it gets a new one.
                 self._publish(update)
             except StoreError as error:
                 self._hold_back(update, error)
+                return
+            if earlier:
+                self._install_newest(update.namespace)
 
     def _publish(self, update: Update) -> None:
         upkeep, source = self._upkeep, update.source
+        upkeep.sync()  # An emptied store gets its versions back before it gets a new one.
+        if upkeep.others_may_refill() and not upkeep.replica.newest(update.namespace):
+            raise StoreError("other nodes may yet put back versions that Redis has lost")
         author, message = f"token-server on {socket.gethostname()}", f"read from {source}"
         published = publish(
             upkeep.shelf, update.namespace, update.rules, author=author, message=message, source=source
         )
         upkeep.replica.sync(upkeep.shelf, thorough=False)
-        if not published.changed and published.after.version.source != source:
+        version = published.after.version
+        if dropped := version.sources.get(source, {}).keys() - update.rules.keys():
+            form = published.after.normal_form()
+            for kind in sorted(kind for kind in dropped if form.get(kind)):
+                log.warning(
+                    "%s says nothing now of %s rules, so they stay in force; give it an empty list to clear them",
+                    printable(source),
+                    kind,
+                )
+        if not published.changed and version.source != source:
             log.info(
                 "%s has not changed since it was published, so the later version %d stays in force",
                 printable(source),
-                published.after.version.number,
+                version.number,
             )
 
     def _hold_back(self, update: Update, error: StoreError) -> None:
@@ -63,13 +82,19 @@ class Publisher:
         self._upkeep.node.install(update.namespace, stored=(newest.rules() if newest else {}) | update.rules)
 
     def _retry(self) -> None:
-        for namespace, update in list(self._held_back.items()):
-            try:
-                self._publish(update)
-            except RuleError as error:
-                log.error("%s cannot be published: %s", printable(update.source), error)
-            del self._held_back[namespace]
-            self._install_newest(namespace)
+        if not self._held_back or time.monotonic() < self._retry_at:
+            return
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        with self._upkeep.syncing:
+            for namespace, update in list(self._held_back.items()):
+                try:
+                    self._publish(update)
+                except StoreError:
+                    continue
+                except RuleError as error:
+                    log.error("%s cannot be published: %s", printable(update.source), error)
+                del self._held_back[namespace]
+                self._install_newest(namespace)
 
     def _install_newest(self, namespace: str) -> None:
         newest = self._upkeep.replica.newest(namespace)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -24,6 +25,8 @@ log = logging.getLogger("token_server")
 ROUND_SECONDS = 0.05
 RETRY_SECONDS = 0.2
 LEAVING_SECONDS = 0.5
+REFILL_SECONDS = 1.5
+REPAIR_SECONDS = 5.0
 FAILURES_BEFORE_WARNING = 3  # By then an outage has shown itself as one.
 
 
@@ -37,11 +40,12 @@ class Upkeep:
         self.denied: AccessDenied | None = None
         self.has_rules: bool = parent.has_rules if parent else False  # From the store or the state directory.
         self._on_version = on_version
-        self.after_sync: Callable[[], None] = lambda: None
+        self.after_round: Callable[[], None] = lambda: None
         self.syncing = threading.RLock()
         self._stopping = threading.Event()
         self._stopped = threading.Event()
         self._failures = 0
+        self._repair_at = 0.0
 
         self._presence: Presence | None = None
         home = node.home
@@ -75,7 +79,17 @@ class Upkeep:
         with self.syncing:
             self.replica.sync(self.shelf, thorough=thorough)
             self.has_rules = True
-            self.after_sync()
+
+    def others_may_refill(self) -> bool:
+        """Whether Redis came back so lately that a node with its rules may have yet to notice."""
+        return self._presence is not None and self._presence.seconds_since_return() < REFILL_SECONDS
+
+    def _repair_if_due(self) -> None:
+        if time.monotonic() >= self._repair_at:
+            self._repair_at = time.monotonic() + REPAIR_SECONDS
+            with self.syncing:
+                self.replica.repair(self.shelf)
+            self.sync()
 
     def _adopt(self, stored: Stored) -> None:
         rules = stored.rules()
@@ -96,6 +110,7 @@ class Upkeep:
         while not self._stopping.is_set():
             try:
                 self._round()
+                self.after_round()
                 self._failures = 0
             except Exception as error:
                 self._fail(error)
@@ -118,11 +133,19 @@ class Upkeep:
             self._stopping.wait(ROUND_SECONDS)
             return
         try:
-            news = self._presence.beat_if_due()
+            try:
+                news = self._presence.beat_if_due()
+            except StoreError:
+                if self._presence.answers:  # A full or read-only Redis takes no heartbeat, but has the rules.
+                    self.reached.set()
+                    with suppress(StoreError):
+                        self.sync()
+                raise
             self.reached.set()
             if news.rules_may_differ:
                 self.sync(thorough=news.history_may_differ)
                 self._presence.synced()
+            self._repair_if_due()
         finally:
             # On a Redis Cluster the counters' shards can be up while the one with the rules is not.
             if self.reached.is_set():

@@ -87,12 +87,11 @@ class SentinelSession:
         if gate := self._find(xid, PARAM_FLOW, flow_id, cost if len(values) <= MAX_VALUES_PER_CALL else 0):
             checks = gate.checks_for(values, cost, now)
             if not self._shadowed(xid, PARAM_FLOW, gate, checks, now):
-                answer = self._answer_param if len(values) == 1 else self._answer_values
-                self._connection.pending += 1
+                self._connection.pending += len(values)  # By the work that it puts before other clients'.
                 if (decision := decide_at_once(checks, now)) is not None:
-                    answer(xid, decision)
+                    self._answer_values((xid, len(values)), decision)
                 else:
-                    self._engine.ask_all(checks, False, answer, xid)
+                    self._engine.ask_all(checks, False, self._answer_values, (xid, len(values)))
 
     def _find(self, xid: int, kind: int, flow_id: int, cost: int) -> Gate | None:
         """The limit that is asked for. If there is none, the request is answered here."""
@@ -119,8 +118,13 @@ class SentinelSession:
     def _answer_param(self, xid: int, decision: Decision) -> None:
         self._connection.answer(encode_decision(xid, PARAM_FLOW, decision))
 
-    def _answer_values(self, xid: int, decision: Decision) -> None:
-        self._connection.answer(codec.encode_verdict(xid, decision))
+    def _answer_values(self, ticket: tuple[int, int], decision: Decision) -> None:
+        xid, values = ticket
+        if values == 1:
+            self._answer_param(xid, decision)
+        else:
+            self._connection.pending -= values - 1
+            self._connection.answer(codec.encode_verdict(xid, decision))
 
     def _join(self, xid: int, name: bytes) -> bytes:
         try:

@@ -98,15 +98,17 @@ class DiskShelf:
 
     def read_members(self) -> dict[str, tuple[int, int]]:
         """For each namespace, the other nodes and their clients when last counted."""
-        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            saved = json.loads((self.directory / "members.json").read_bytes())
-            return {name: (int(nodes), int(clients)) for name, (nodes, clients) in saved["others"].items()}
-        return {}
+        others = {}
+        with suppress(OSError):
+            for path in (self.directory / "members").glob("*.json"):
+                with suppress(OSError, ValueError, KeyError, TypeError):
+                    saved = json.loads(path.read_bytes())
+                    others[saved["namespace"]] = (int(saved["nodes"]), int(saved["clients"]))
+        return others
 
-    def write_members(self, others: dict[str, tuple[int, int]]) -> None:
-        self._write(
-            self.directory / "members.json", json.dumps({"format": FORMAT, "others": others}).encode()
-        )
+    def write_members(self, namespace: str, nodes: int, clients: int) -> None:
+        saved = {"format": FORMAT, "namespace": namespace, "nodes": nodes, "clients": clients}
+        self._write(self.directory / "members" / f"{_file_name(namespace)}.json", json.dumps(saved).encode())
 
     def _folder(self, namespace: str) -> Path:
         return self.directory / "rules" / _file_name(namespace)

@@ -20,6 +20,7 @@ from token_server.store.versions import (
     Version,
     digest_of,
     flow_ids,
+    newest_intact,
     pack_content,
 )
 
@@ -59,7 +60,7 @@ class SourceMark(NamedTuple):
 
 def newest(shelf: Shelf, namespace: str) -> Stored | None:
     head = shelf.heads().by_namespace.get(namespace)
-    return head and require(shelf, namespace, head.number)
+    return head and newest_intact(shelf, namespace, head)
 
 
 def require(shelf: Shelf, namespace: str, number: int) -> Stored:
@@ -126,8 +127,9 @@ def _commit(
                 f"namespace {printable(namespace)} is at version {number}, not {if_version}; "
                 "see what changed with `token-server rules history`, then try again"
             )
-        before = require(shelf, namespace, number) if head else None
-        if before and mark and mark.is_recorded_in(before.version):
+        before = head and newest_intact(shelf, namespace, head)
+        is_whole = before is not None and before.version.number == number
+        if before and is_whole and mark and mark.is_recorded_in(before.version):
             return Published(before, before)
         form = edit(before.normal_form() if before else {})
         if (count := sum(map(len, form.values()))) > MAX_RULES:
@@ -136,7 +138,7 @@ def _commit(
             )
         content = pack_content(form)
         digest = digest_of(content)
-        if before and not mark and digest == before.version.digest:
+        if before and is_whole and not mark and digest == before.version.digest:
             return Published(before, before)
         _require_free_flow_ids(shelf, heads, namespace, form)
         sources = before.version.sources if before else {}
@@ -160,11 +162,8 @@ def _note(text: str) -> str:
 def _require_free_flow_ids(shelf: Shelf, heads: Heads, namespace: str, form: NormalForm) -> None:
     wanted = flow_ids(form)
     for other, head in heads.by_namespace.items():
-        if (
-            wanted
-            and other != namespace
-            and (taken := wanted & require(shelf, other, head.number).flow_ids())
-        ):
+        stored = newest_intact(shelf, other, head) if wanted and other != namespace else None
+        if stored and (taken := wanted & stored.flow_ids()):
             kind, flow_id = min(taken)
             raise RuleError(
                 f"flowId {flow_id} of a {kind} rule is in use in namespace {other!r}. Java clients name a rule "

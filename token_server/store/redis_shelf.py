@@ -1,11 +1,13 @@
 """Rule versions in Redis: an index of each namespace's newest, and a hash of versions for each."""
 
+from contextlib import suppress
 from typing import Any
 
 from token_server.engine.scripts import script
+from token_server.store.errors import Damaged
 from token_server.store.home import RedisHome
 from token_server.store.keys import FORMAT
-from token_server.store.versions import KEPT_VERSIONS, Head, Heads, Stored, Version, require_format
+from token_server.store.versions import KEPT_VERSIONS, Head, Heads, Stored, Version, intact, require_format
 
 _HEAD = "head:"
 
@@ -38,13 +40,12 @@ class RedisShelf:
         )
 
     def history(self, namespace: str) -> list[Version]:
-        key = self._keys.versions(namespace)
+        key, versions = self._keys.versions(namespace), []
         numbers = sorted((int(field) for field in self._call("HKEYS", key) if field.isdigit()), reverse=True)
-        return (
-            [Version.unpack(record) for record in self._call("HMGET", key, *numbers) if record]
-            if numbers
-            else []
-        )
+        for record in self._call("HMGET", key, *numbers) if numbers else ():
+            with suppress(Damaged):
+                versions += [Version.unpack(record)] if record else []
+        return versions
 
     def get(self, namespace: str, number: int) -> Stored | None:
         record, body = self._call("HMGET", self._keys.versions(namespace), number, f"{number}:body")
@@ -59,9 +60,10 @@ class RedisShelf:
         return bool(self._call("EVAL", script("publish"), len(keys), *keys, *arguments))
 
     def restore(self, stored: Stored) -> None:
-        key, number = self._keys.versions(stored.version.namespace), stored.version.number
-        self._call("HSETNX", key, f"{number}:body", stored.body)
-        self._call("HSETNX", key, number, stored.version.pack())
+        namespace, number = stored.version.namespace, stored.version.number
+        if not intact(self, namespace, number):
+            fields = (number, stored.version.pack(), f"{number}:body", stored.body)
+            self._call("HSET", self._keys.versions(namespace), *fields)
 
 
 def _head_text(head: Head | None) -> str:

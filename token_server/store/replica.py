@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from token_server.rules.values import printable
 from token_server.store.disk_shelf import DiskShelf
-from token_server.store.errors import StoreError
-from token_server.store.versions import KEPT_VERSIONS, Head, Heads, Shelf, Stored
+from token_server.store.errors import Damaged, StoreError
+from token_server.store.versions import KEPT_VERSIONS, Head, Heads, Shelf, Stored, intact, newest_intact
 
 log = logging.getLogger("token_server")
 
@@ -25,6 +25,7 @@ class Replica:
         self._namespace = namespace
         self._adopt = adopt
         self._mirror_fails = False
+        self._unreadable: dict[str, Head] = {}
 
     def newest(self, namespace: str) -> Stored | None:
         held = self.held.get(namespace)
@@ -34,7 +35,8 @@ class Replica:
         with self.using_mirror() as mirror:
             for namespace, head in (mirror.heads().by_namespace if mirror else {}).items():
                 if mirror and self._follows(namespace) and (stored := mirror.get(namespace, head.number)):
-                    self._hold(stored)
+                    if self._namespace is None:  # A limiter's copy may be ancient, and refills nothing.
+                        self._hold(stored)
                     self._adopt(stored)
 
     def sync(self, shelf: Shelf, *, thorough: bool) -> None:
@@ -51,8 +53,8 @@ class Replica:
                 compare = thorough
             if theirs and (not mine or theirs != mine.version.head):
                 self._follow(shelf, namespace, theirs)
-            elif compare:
-                self._compare_history(shelf, namespace)
+            elif mine and compare:
+                self._compare_history(shelf, mine, is_new=False)
 
     def _follows(self, namespace: str) -> bool:
         return self._namespace in (None, namespace)
@@ -63,7 +65,7 @@ class Replica:
             return True
         if theirs.number >= mine.version.number:
             return False
-        found = shelf.get(mine.version.namespace, theirs.number)
+        found = intact(shelf, mine.version.namespace, theirs.number)
         if own := self._recall(mine.version.namespace, theirs.number):
             return not found or found.version == own.version
         return not found or found.version.time <= mine.version.time
@@ -80,38 +82,63 @@ class Replica:
         return shelf.heads()
 
     def _follow(self, shelf: Shelf, namespace: str, head: Head) -> None:
-        if (stored := shelf.get(namespace, head.number)) is None:
+        if stored := intact(shelf, namespace, head.number):
+            self._compare_history(shelf, stored, is_new=True)
             return
-        self._adopt(stored)
-        self._compare_history(shelf, namespace, stored)
+        if self._unreadable.get(namespace) != head:
+            self._unreadable[namespace] = head
+            log.error(
+                "Version %d of the rules of %s is missing from the store, or damaged. Earlier rules stay in force "
+                "until a node that has it puts it back, or the rules are pushed again",
+                head.number,
+                printable(namespace),
+            )
+        if namespace not in self.held and (stored := newest_intact(shelf, namespace, head)):
+            self._hold(stored)
+            self._adopt(stored)
 
-    def _compare_history(self, shelf: Shelf, namespace: str, adopted: Stored | None = None) -> None:
-        theirs = {version.number: version for version in shelf.history(namespace)}
-        if not theirs:
-            return
+    def repair(self, shelf: Shelf) -> None:
+        """Put back the versions in force if the store has lost them but not its index, as eviction does."""
+        for namespace, head in shelf.heads().by_namespace.items():
+            mine = self.newest(namespace)
+            if mine and mine.version.head == head and not _has(shelf, mine):
+                log.warning(
+                    "Version %d of the rules of %s was lost, and is put back",
+                    head.number,
+                    printable(namespace),
+                )
+                shelf.restore(mine)
+                self._compare_history(shelf, mine, is_new=False)
+
+    def _compare_history(self, shelf: Shelf, head: Stored, *, is_new: bool) -> None:
+        """Set aside what the store has replaced, take up `head` if it is new, then fill each other's gaps."""
+        namespace, newest = head.version.namespace, head.version.number
         mine = {number: stored.version for number, stored in self.held.get(namespace, {}).items()}
-        on_disk = {}
         with self.using_mirror() as mirror:
-            if mirror and not (adopted and adopted.version.number - 1 == max(mine, default=-1)):
-                on_disk = {version.number: version for version in mirror.history(namespace)}
-                mine = on_disk | mine
-        head = adopted.version.number if adopted else max(self.held[namespace])
+            # Before the store is read: another process may share the mirror, and be a version ahead.
+            if mirror and not (is_new and newest - 1 == max(mine, default=-1)):
+                mine = {version.number: version for version in mirror.history(namespace)} | mine
+        theirs = {version.number: version for version in shelf.history(namespace)} | {newest: head.version}
+
         clashes = [
-            n for n, own in mine.items() if n > head or (n in theirs and theirs[n].digest != own.digest)
+            n for n in mine if (mine[n].digest != theirs[n].digest if n in theirs else n > max(theirs))
         ]
         for number in sorted(mine):
-            if (stored := self._recall(namespace, number)) is None:
-                continue
-            if clashes and number >= min(clashes) and (number in clashes or number not in theirs):
+            is_replaced = number in clashes or (clashes and number > min(clashes) and number not in theirs)
+            if is_replaced and (stored := self._recall(namespace, number)):
                 self._set_aside(stored)
                 del mine[number]
-            elif number not in theirs and number > max(theirs) - KEPT_VERSIONS:
+        if is_new:
+            self._hold(head)
+            self._adopt(head)
+            self._keep(head)
+
+        for number in sorted(mine.keys() - theirs.keys(), reverse=True):
+            if number > max(theirs) - KEPT_VERSIONS and (stored := self._recall(namespace, number)):
                 shelf.restore(stored)
-        if adopted:
-            self._keep(adopted)
         if self._namespace is None:
-            for number in sorted(theirs, reverse=True):
-                if number < head and number not in mine and (stored := shelf.get(namespace, number)):
+            for number in sorted(theirs.keys() - mine.keys(), reverse=True):
+                if number < newest and (stored := intact(shelf, namespace, number)):
                     self._keep(stored)
 
     def _recall(self, namespace: str, number: int) -> Stored | None:
@@ -159,3 +186,11 @@ class Replica:
                 level = logging.WARNING if self._namespace is None else logging.INFO
                 log.log(level, "%s; a start while Redis is away may lack the newest rules", error)
             self._mirror_fails = True
+
+
+def _has(shelf: Shelf, stored: Stored) -> bool:
+    try:
+        found = shelf.get(stored.version.namespace, stored.version.number)
+    except Damaged:
+        return False
+    return found is not None and found.body == stored.body

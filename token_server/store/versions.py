@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, Protocol
 
@@ -153,4 +154,17 @@ class Shelf(Protocol):
         """Make `stored` its namespace's newest version, unless the heads have changed."""
 
     def restore(self, stored: Stored) -> None:
-        """Put back an older version, if its number is free."""
+        """Put back a version, unless an intact one has its number."""
+
+
+def intact(shelf: Shelf, namespace: str, number: int) -> Stored | None:
+    with suppress(Damaged):
+        if (stored := shelf.get(namespace, number)) and stored.content():
+            return stored
+    return None
+
+
+def newest_intact(shelf: Shelf, namespace: str, head: Head) -> Stored | None:
+    """The head or, if it was evicted or damaged, the newest version that was not."""
+    numbers = range(head.number, max(0, head.number - KEPT_VERSIONS), -1)
+    return next(filter(None, (intact(shelf, namespace, number) for number in numbers)), None)
