@@ -1,0 +1,228 @@
+import contextlib
+import zlib
+
+import msgpack
+import pytest
+
+from tests.admin.client import fields, ok
+from tests.support.documents import flow_rule, param_rule
+from tests.support.programs import wait_until
+from tests.support.wire import Status, flow, param
+from token_server import Limiter
+
+HOUR = {"durationInSec": 3600}
+SECRET = "sk-live-0123456789"
+
+
+@pytest.fixture
+def start_limiter(redis_server):
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: stack.enter_context(
+            Limiter(redis_server.url, redis_timeout_ms=20_000, **options)
+        )
+
+
+def by_resource(figures):
+    return {each["resource"]: (each["admitted"], each["refused"]) for each in figures["resources"]}
+
+
+def everything_in(redis):
+    for key in redis.scan_iter():
+        yield key
+        match redis.type(key):
+            case b"string":
+                value = redis.get(key) or b""
+                yield zlib.decompress(value) if b":own:" in key else value
+            case b"stream":
+                yield from (
+                    zlib.decompress(msgpack.unpackb(each[b"sample"])[-1]) for _, each in redis.xrange(key)
+                )
+
+
+def test_every_server_shows_exactly_what_all_clients_counted(redis_server, start_api, start_limiter):
+    first, second = (start_api("--redis", redis_server.url) for _ in range(2))
+    ok(first.save({"flow": [flow_rule(1, 500), flow_rule(2, 10**9)]}))
+    second.wait_for("/v1/nodes", lambda reply: reply["nodes"][0]["versions"] == {"default": 1})
+    limiter, clients = start_limiter(), [api.server.connect("default") for api in (first, second)]
+    start = first.read("figures")["start"]
+
+    admitted = rounds = 0
+    while first.read("figures")["start"] < start + 2:
+        admitted += sum(client.admitted(flow(1), 400) for client in clients)
+        admitted += sum(bool(limiter.acquire("rule-1")) for _ in range(200))
+        assert clients[1].admitted(flow(2), 300) == 300
+        rounds += 1
+    limiter.close()  # What it decided in its last moment counts too.
+
+    refused = rounds * 1000 - admitted
+    assert refused > 0
+    for api in (first, second):
+        figures = api.wait_for_totals(admitted + rounds * 300, refused)
+        assert by_resource(figures) == {"rule-1": (admitted, refused), "rule-2": (rounds * 300, 0)}
+        assert api.wait_for_totals(admitted, refused, resource="rule-1")["limitPerSecond"] == 500
+
+
+def test_with_no_redis_figures_outlive_edits_and_shadow_rules_count_apart(api):
+    ok(api.save({"flow": [flow_rule(201, 3, **HOUR), flow_rule(202, 1, shadow=True, **HOUR)]}))
+    client = api.server.connect()
+    assert (client.admitted(flow(201), 10), client.admitted(flow(202), 5)) == (3, 5)
+    figures = api.wait_for_totals(3, 7, shadow_refused=4)
+    assert [(each["resource"], each["refused"]) for each in figures["shadow"]] == [("rule-202", 4)]
+    assert figures["resources"][0]["rules"][0]["text"].startswith("rule-201: 3 an hour")
+
+    assert client.admitted(flow(201), 2) == 0
+    ok(api.save({"flow": []}))
+    assert "removed" in api.wait_for_totals(3, 9, shadow_refused=4)["resources"][0]["rules"][0]["text"]
+
+
+def test_values_leave_a_node_masked_unless_the_rule_shows_them(redis_server, start_api, start_limiter):
+    api = start_api("--redis", redis_server.url, rules={"param-flow": [param_rule(1, 1, **HOUR)]})
+    per_value = {"paramIdx": 0, "count": 1, **HOUR}
+    exceptions = [{"object": f"{SECRET}-vip", "count": 9}]
+    own = [
+        {"resource": "hidden.*", "regex": True, "paramFlowItemList": exceptions, **per_value},
+        {"resource": "shown.*", "regex": True, "showValues": True, **per_value},
+    ]
+    limiter = start_limiter(rules={"param-flow": own})
+    assert api.server.connect().admitted(param(1, SECRET), 8) == 1
+    for _ in range(4):
+        limiter.acquire("hidden-1", args=(SECRET,))
+    for _ in range(3):
+        limiter.acquire("shown-1", args=("1:ada",))
+
+    values = api.wait_for_totals(3, 12)["values"]
+    usage = ok(api.post("usage", json={"resource": "rule-1", "value": SECRET}))
+    assert [(each["value"], each["masked"], each["refused"]) for each in values] == [
+        (usage["mask"], True, 7),
+        (usage["mask"], True, 3),
+        ("1:ada", False, 2),
+    ]
+    entries = api.wait_for("entries", lambda reply: reply["own"])
+    assert [each["masked"] for each in entries["own"]] == [True, False]
+    said = [api.get(path).text for path in ("figures", "entries", "/v1/cluster", "/metrics")]
+    assert SECRET[3:] not in "".join([*said, api.server.log, str([*everything_in(redis_server.client())])])
+
+
+def test_an_embedded_process_shows_its_rules_breakers_and_quotas(redis_server, start_api, start_limiter):
+    api = start_api("--redis", redis_server.url)
+    api.namespace = "shop"
+    breaker = {
+        "resource": "pay",
+        "grade": "error-count",
+        "count": 0,
+        "timeWindow": 600,
+        "minRequestAmount": 1,
+    }
+    own = {"flow": [{"resource": "reports", "count": 10, **HOUR}], "degrade": [breaker]}
+    limiter = start_limiter(namespace="shop", rules=own)
+    assert limiter.acquire("reports", 4)
+    with pytest.raises(KeyError), limiter.entry("pay"):
+        raise KeyError
+
+    (shown,) = api.wait_for("figures", lambda reply: reply["breakers"] and reply["breakers"][0]["open"])[
+        "breakers"
+    ]
+    assert (shown["resource"], shown["open"], shown["closed"]) == ("pay", 1, 0)
+    (quota,) = api.wait_for("quotas", lambda reply: reply["quotas"])["quotas"]
+    assert (quota["resource"], quota["used"], quota["remaining"]) == ("reports", 4, 6)
+    assert ok(api.post("usage/reset", json={"resource": "reports"}))["quotas"][0]["used"] == 0
+    assert limiter.usage("reports")[0].used == 0
+
+    (entry,) = api.read("entries", kind="flow")["own"]
+    assert (entry["name"], entry["nodes"], entry["overridden"]) == ("reports", 1, False)
+    ok(api.edit({"kind": "flow", "rule": entry["rule"] | {"count": 2}}))
+    assert api.read("entries", kind="flow")["own"][0]["overridden"]
+    assert api.read("quotas")["quotas"][0]["limit"] == 2
+    nodes = api.wait_for("/v1/nodes", lambda reply: reply["nodes"][1]["versions"] == {"shop": 1})["nodes"]
+    assert [(node["kind"], node["mode"]) for node in nodes] == [("server", "global"), ("embedded", "global")]
+
+    redis = redis_server.client()
+    lives = {key: redis.pttl(key) for key in redis.scan_iter("*:live*")}
+    assert len(lives) == 5
+    assert all(life > 0 and key.startswith(b"token-server:{rules}:") for key, life in lives.items())
+    limiter.close()
+    api.wait_for("/v1/nodes", lambda reply: len(reply["nodes"]) == 1)
+
+
+def test_usage_is_read_and_reset_with_no_redis(api):
+    ok(
+        api.save(
+            {
+                "flow": [flow_rule(203, 5, **HOUR), flow_rule(204, 5)],
+                "param-flow": [param_rule(205, 2, **HOUR)],
+            }
+        )
+    )
+    client = api.server.connect()
+    assert [client.admitted(request, 3) for request in (flow(203), param(205, "a"), param(205, "b"))] == [
+        3,
+        2,
+        2,
+    ]
+    assert [(each["resource"], each["used"]) for each in api.read("quotas")["quotas"]] == [("rule-203", 3)]
+
+    ok(api.post("usage/reset", json={"resource": "rule-205", "value": "a"}))
+    assert [client.admitted(param(205, value), 3) for value in "ab"] == [2, 0]
+    assert fields(api.post("usage/reset", json={"resource": "other"}), 404) == ["resource"]
+
+
+def test_in_an_outage_the_server_stays_ready_and_readable_and_no_figure_is_lost(redis_server, start_api):
+    api, other = (start_api("--redis", redis_server.url) for _ in range(2))
+    ok(api.save({"flow": [flow_rule(1, 1000, **HOUR)]}, message="before"))
+    other.wait_for("/v1/nodes", lambda reply: reply["nodes"][0]["versions"])
+    redis_server.kill()
+
+    cluster = api.wait_for("/v1/cluster", lambda reply: reply["fallback"] and not reply["redis"]["reachable"])
+    assert cluster["problems"][0]["code"] == "fallback"
+    assert api.get("/readyz").status_code == 200
+    assert "\ntoken_server_fallback 1\n" in api.get("/metrics").text
+    assert (api.read("entries")["total"], api.read("versions")["versions"][0]["message"]) == (1, "before")
+    assert ok(api.post("rules/validate", json={"flow": []}))["totalChanges"] == 1
+    for refused in (api.save({"flow": []}), api.get("quotas"), api.post("/v1/flow-ids")):
+        assert (refused.status_code, "Redis" in refused.json()["error"]) == (503, True)
+    assert [each.server.connect().admitted(flow(1), 7) for each in (api, other)] == [7, 7]
+    api.wait_for_totals(7, 0)
+
+    redis_server.start()
+    assert api.read("entries")["total"] == 1
+    api.wait_for("/v1/cluster", lambda reply: not reply["fallback"] and len(reply["nodes"]) == 2)
+    api.wait_for_totals(14, 0)
+
+
+def test_problems_name_their_cause_and_go_once_it_is_mended(redis_server, start_api):
+    api, other = (start_api("--redis", redis_server.url) for _ in range(2))
+    rules = [flow_rule(1, 5), flow_rule(2, 5), flow_rule(3, 5, limitApp="billing")]
+    ok(api.save({"flow": rules}))
+    client = other.server.connect("misspelt")
+    wait_until(lambda: other.read("/v1/nodes")["nodes"][0]["versions"])
+    assert [client.flow(each).status for each in (1, 3, 9)] == [Status.OK, *[Status.NO_RULE_EXISTS] * 2]
+
+    assert "flowId 9" in api.wait_for_problem("unknown-flow-id")["summary"]
+    assert "origin" in api.wait_for_problem("unservable-flow-id")["summary"]
+    assert api.wait_for_problem("unasked-rules")["summary"].endswith(": rule-2, rule-3")
+    assert api.wait_for_problem("namespace-without-rules")["namespace"] == "misspelt"
+    (connected,) = api.read("/v1/clients")["clients"]
+    assert (connected["namespace"], connected["address"], connected["connections"]) == (
+        "misspelt",
+        "127.0.0.1",
+        1,
+    )
+
+    ok(api.save({"flow": [flow_rule(1, 5), flow_rule(9, 5)]}))
+    wait_until(lambda: client.flow(9).status is not Status.NO_RULE_EXISTS)
+    ok(api.save({"flow": [flow_rule(each, 5) for each in (1, 3, 9)]}))
+    wait_until(lambda: client.flow(3).status is not Status.NO_RULE_EXISTS)
+    client.close()
+    api.wait_for("/v1/problems", lambda reply: not reply["problems"])
+
+
+def test_a_node_that_stays_on_an_old_version_is_a_problem(
+    redis_server, start_api, start_limiter, monkeypatch
+):
+    api = start_api("--redis", redis_server.url, rules={"flow": [flow_rule(1, 5)]})
+    limiter = start_limiter()
+    monkeypatch.setattr(limiter._member.node.upkeep.replica, "sync", lambda *_, **__: None)
+    ok(api.save({"flow": [flow_rule(1, 6)]}))
+    summary = api.wait_for_problem("old-version")["summary"]
+    assert "at version 2" in summary
+    assert summary.endswith("has 1")
