@@ -11,7 +11,7 @@ from token_server.engine.gate import Call, Gate
 from token_server.engine.namespace import Tally
 from token_server.engine.rulebook import Plan, Rulebook
 from token_server.rules.enums import AuthorityStrategy
-from token_server.rules.limits import Role
+from token_server.rules.limits import Limit, Role
 
 MAX_QUEUE_FOR_SHADOWS = 4096  # Nobody waits for a shadow rule, so nothing else would bound its backlog.
 
@@ -28,6 +28,7 @@ class Admission:
         "_book",
         "_breakers",
         "_finished",
+        "_hurried",
         "_in_flight",
         "_shadows",
         "_slots",
@@ -45,6 +46,7 @@ class Admission:
         self._book = book
         self._tracked = tracked
         self._breakers: Sequence[Breaker] = ()
+        self._hurried: Sequence[Limit] = ()  # Paced limits whose queue the deadline cuts short.
         self._shadows: list[list[Check]] = []
         self._slots: list[Check] = []
         self._finished = self._in_flight = False
@@ -66,6 +68,8 @@ class Admission:
             for gate in plan.gates:
                 if self._tracked or not gate.meter.counts_slots:
                     hurried = gate if deadline is None else gate.waiting_at_most(deadline - now)
+                    if hurried is not gate:
+                        self._hurried = (*self._hurried, hurried.limit)
                     self._add_checks(plan, hurried, call, now, checks)
 
         if len(plans) > 1:
@@ -143,6 +147,10 @@ class Admission:
                 decision = NO_RULE
         else:
             self._let_go()
+            for limit in self._hurried:
+                if limit.rule is decision.rule and decision.retry_after is not None:
+                    # The call's turn itself, since a caller who tries again has less time to queue.
+                    decision = decision._replace(retry_after=decision.retry_after + limit.max_wait_ms / 1000)
         self.decision = decision
         if self.wake is not None:
             self.wake()
