@@ -1,0 +1,124 @@
+"""The record of every decision in a run, and what the guarantees demand of it."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from tests.faults.form import SCHEDULING_SECONDS
+
+NODES = 3
+QUOTA = 30  # An hour, for each value. The nodes ask for a value until it is refused, then take the next.
+RATE = 300  # A second. High enough to be leased.
+BUCKETS = 10
+
+
+class Event(NamedTuple):
+    node: int
+    value: str | None  # None for a call under the rate.
+    sent: float  # Epoch seconds, on the clock that Redis reads too.
+    answered: float
+    allowed: bool
+    degraded: bool
+    remaining: int | None
+
+
+def share(room):
+    return math.ceil(room / NODES)
+
+
+def admitted(events, **fields):
+    return sum(
+        event.allowed and all(getattr(event, name) == wanted for name, wanted in fields.items())
+        for event in events
+    )
+
+
+class History:
+    def __init__(self, events):
+        self.events = events
+        self.rate = [event for event in events if event.value is None]
+        self.by_value = defaultdict(list)
+        for event in events:
+            if event.value is not None:
+                self.by_value[event.value].append(event)
+
+    def check_quotas(self, forgotten_at=()):
+        """`forgotten_at` holds the spans of time in which Redis lost usage."""
+        for value, events in self.by_value.items():
+            first, last = min(event.sent for event in events), max(event.answered for event in events)
+            losses = sum(first <= end and start <= last for start, end in forgotten_at)
+            exact = admitted(events, degraded=False)
+            assert exact <= QUOTA * (1 + losses), f"never over: {value} got {exact}"
+            for node in range(NODES):
+                _check_share([event for event in events if event.node == node], losses)
+            if any(not event.allowed for event in events) and not any(event.degraded for event in events):
+                assert exact >= QUOTA, f"not under: {value} got {exact}"
+
+    def wholly_degraded(self):
+        """The values that every node decided alone, up to a refusal."""
+        return [
+            events
+            for events in self.by_value.values()
+            if all(event.degraded for event in events)
+            and len({event.node for event in events if not event.allowed}) == NODES
+        ]
+
+    def check_rate(self, forgotten_at=()):
+        # A loss of usage refills the windows that it falls in, once.
+        for start, count in _windows(event for event in self.rate if not event.degraded).items():
+            losses = sum(start / BUCKETS <= end and lost <= start / BUCKETS + 1 for lost, end in forgotten_at)
+            assert count <= RATE * (1 + losses), f"never over: {count} in the second from {start / BUCKETS}"
+        for node in range(NODES):
+            alone = _windows(event for event in self.rate if event.degraded and event.node == node)
+            assert max(alone.values(), default=0) <= share(RATE), f"node {node} passed its share of the rate"
+
+    def check_answers(self, timeouts):
+        for node, timeout in enumerate(timeouts):
+            assert self.slowest(node) < timeout + SCHEDULING_SECONDS, f"node {node} was late"
+            waits = [
+                event.answered - event.sent for event in self.events if event.node == node and event.degraded
+            ]
+            if len(waits) >= QUOTA:
+                assert statistics.median(waits) < timeout / 2, f"node {node} kept waiting for Redis"
+
+    def slowest(self, node):
+        return max(event.answered - event.sent for event in self.events if event.node == node)
+
+    def recovery(self, since):
+        """Seconds from `since` until each node had made a global decision."""
+        firsts = (
+            min(
+                e.answered
+                for e in self.events
+                if e.node == node and e.sent > since and e.value and not e.degraded
+            )
+            for node in range(NODES)
+        )
+        return max(firsts) - since
+
+    def overshoot(self):
+        """The most by which a value's quota, and a second's rate, were passed, as fractions."""
+        quota = max(map(admitted, self.by_value.values()))
+        return max(0, quota / QUOTA - 1), max(0, max(_windows(self.rate).values(), default=0) / RATE - 1)
+
+
+def _check_share(events, losses):
+    """Alone, a node may add only its part of the room that it last saw."""
+    allowance = share(QUOTA)
+    for event in events:
+        if not event.degraded:
+            allowance = share(event.remaining)
+        elif event.allowed:
+            allowance -= 1
+            assert allowance >= -losses * share(QUOTA), f"a node passed its share: {events}"
+
+
+def _windows(events):
+    """For each window, by its first bucket, the admitted calls that began and ended inside it."""
+    counts = Counter()
+    for event in events:
+        if event.allowed:
+            first, last = int(event.sent * BUCKETS), int(event.answered * BUCKETS)
+            counts.update(range(last - BUCKETS + 1, first + 1))
+    return counts

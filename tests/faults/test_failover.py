@@ -1,0 +1,105 @@
+"""Redis Sentinel's failovers, and a Redis Cluster that loses a shard or moves slots."""
+
+import time
+
+import pytest
+
+from tests.deployment.layouts import Sharded, Watched
+from tests.faults import form
+from tests.faults.fleet import Fleet
+from tests.faults.history import NODES, QUOTA, admitted, share
+from tests.support.programs import wait_until
+from token_server.engine.table import SHARDS
+
+
+def is_exact(events):
+    return not any(event.degraded for event in events)
+
+
+def is_alone(events):
+    return all(event.degraded for event in events)
+
+
+def test_the_master_is_killed_and_sentinels_promote_its_replica():
+    with Watched(sentinels=3, down_after_ms=2000) as layout, Fleet(layout.url) as fleet:
+        for sentinel in layout.sentinels:
+            wait_until(lambda sentinel=sentinel: _knows_everyone(sentinel), what="the Sentinels to meet")
+        with fleet.under_load("master killed, replica promoted") as run:
+            with run.losing_usage():
+                layout.master.kill()
+            run.hold(degraded=True, briefly=True)
+            layout.wait_for_promotion()
+            run.recovered()
+
+
+def _knows_everyone(sentinel):
+    master = sentinel.admin.info("sentinel")["master0"]
+    return (master["slaves"], master["sentinels"]) == (1, 3)
+
+
+def test_the_old_master_is_left_although_it_still_takes_writes():
+    with Watched() as layout, Fleet(layout.url) as fleet:
+        old = layout.master.admin
+        with fleet.under_load("failover, old master still reachable") as run:
+            # Sentinel would soon demote it, and the errors that follow would hide a node that had not moved.
+            old.execute_command("ACL", "SETUSER", "default", "-slaveof", "-replicaof", "-multi")
+
+            def is_left():
+                before = old.info("commandstats")["cmdstat_evalsha"]["calls"]
+                run.until(bool, "a value", briefly=True)
+                return old.info("commandstats")["cmdstat_evalsha"]["calls"] == before
+
+            with run.losing_usage():  # There are two masters until every node has moved.
+                layout.fail_over()
+                promoted_at = time.time()
+                wait_until(is_left, form.RECOVERY_SECONDS, what="every node to leave the old master")
+            form.report(f"every node had left the old master within {time.time() - promoted_at:.2f} s")
+        assert old.role()[0] == b"master"
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Sharded("--cluster-node-timeout", 3000, "--appendonly", "yes") as layout:
+        yield layout
+
+
+@pytest.fixture(scope="module")
+def fleet(cluster):
+    with Fleet(cluster.url) as fleet:
+        yield fleet
+
+
+@pytest.mark.parametrize("victim", ["counters only", "the rules too"])
+def test_a_killed_shard_sends_only_its_own_counters_to_fallback(cluster, fleet, victim):
+    holder = cluster.owner_of(fleet.home.keys.index)
+    shard = (
+        holder if victim == "the rules too" else next(each for each in cluster.shards if each is not holder)
+    )
+    with fleet.under_load(f"a Cluster shard killed, holding {victim}") as run:
+        shard.kill()
+        try:
+            killed_at = time.time()
+            run.until(lambda values: any(map(is_alone, values)), "a value on the dead shard")
+            run.until(lambda values: sum(map(is_exact, values)) >= 2, "values on the other shards")
+        finally:
+            back_at = time.time()
+            shard.start()
+            cluster.wait_until_well()
+        run.recovered()
+        run.until(lambda values: len(values) >= 8 and all(map(is_exact, values[-8:])), "every shard")
+
+    values = [
+        each for each in run.history.by_value.values() if killed_at < each[0].sent < each[-1].sent < back_at
+    ]
+    assert {admitted(events) for events in values} == {QUOTA} == {share(QUOTA) * NODES}
+    assert any(map(is_exact, values))
+
+
+def test_slots_are_moved_under_load(cluster, fleet):
+    with fleet.under_load("Cluster slots moved") as run:
+        keys = [fleet.home.keys.index, *map(fleet.home.keys.shard, range(SHARDS))]
+        for key in keys:
+            with cluster.moving(key):
+                run.until(bool, "a value", briefly=True)
+        run.recovered()
+        run.until(lambda values: len(values) >= 8 and all(map(is_exact, values[-8:])), "every shard")
