@@ -1,5 +1,9 @@
 import contextlib
+import os
+import socket
+import time
 import zlib
+from types import SimpleNamespace
 
 import msgpack
 import pytest
@@ -9,8 +13,10 @@ from tests.support.documents import flow_rule, param_rule
 from tests.support.programs import wait_until
 from tests.support.wire import Status, flow, param
 from token_server import Limiter
+from token_server.node import reporter
 
 HOUR = {"durationInSec": 3600}
+HOST = socket.gethostname()
 SECRET = "sk-live-0123456789"
 
 
@@ -216,13 +222,28 @@ def test_problems_name_their_cause_and_go_once_it_is_mended(redis_server, start_
     api.wait_for("/v1/problems", lambda reply: not reply["problems"])
 
 
-def test_a_node_that_stays_on_an_old_version_is_a_problem(
+def test_nodes_on_an_old_version_and_nodes_that_go_silent_are_problems(
     redis_server, start_api, start_limiter, monkeypatch
 ):
     api = start_api("--redis", redis_server.url, rules={"flow": [flow_rule(1, 5)]})
+    killed, stopped = (start_api("--redis", redis_server.url).server for _ in range(2))
     limiter = start_limiter()
+    api.wait_for("/v1/nodes", lambda reply: len(reply["nodes"]) == 4)
+    stopped.stop()
+    killed.kill()
     monkeypatch.setattr(limiter._member.node.upkeep.replica, "sync", lambda *_, **__: None)
     ok(api.save({"flow": [flow_rule(1, 6)]}))
+
+    assert api.wait_for_problem("silent-nodes")["summary"].endswith(f": {HOST} (pid {killed.process.pid})")
     summary = api.wait_for_problem("old-version")["summary"]
-    assert "at version 2" in summary
-    assert summary.endswith("has 1")
+    assert summary.endswith(f"at version 2, but {HOST} (pid {os.getpid()}) has 1")
+    assert len(api.read("/v1/nodes")["nodes"]) == 2
+
+
+def test_a_node_with_a_wrong_clock_is_counted_by_rediss(redis_server, start_api, start_limiter, monkeypatch):
+    api = start_api("--redis", redis_server.url, rules={"flow": [flow_rule(1, 3, **HOUR)]})
+    monkeypatch.setattr(reporter, "time", SimpleNamespace(time=lambda: time.time() - 3600))
+    limiter = start_limiter()
+    api.wait_for("/v1/nodes", lambda reply: len(reply["nodes"]) == 2)
+    assert sum(bool(limiter.acquire("rule-1")) for _ in range(5)) == 3
+    api.wait_for_totals(3, 2)

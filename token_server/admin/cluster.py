@@ -10,9 +10,10 @@ MAX_ANNOUNCED_NAMESPACES = 100  # Clients can announce any name.
 
 
 def cluster_of(lookout: Lookout, role: Role) -> ClusterView:
-    statuses, home = lookout.statuses(), lookout.node.home
+    (statuses, silent), home = lookout.roll_call(), lookout.node.home
     with lookout.window() as window:
-        namespaces, problems = _namespaces(lookout, statuses, window), problems_of(lookout, statuses, window)
+        namespaces = _namespaces(lookout, statuses, window)
+        problems = problems_of(lookout, statuses, silent, window)
     return {
         "role": role.value,
         "time": lookout.reporter.now(),

@@ -22,6 +22,7 @@ from token_server.store.reports import Reports
 LATE_SECONDS = 0.4  # How long after a second's end all nodes are taken to have reported it.
 MAX_CACHED_OWN_RULES = 64
 CLOCK_STEP_SECONDS = 5
+SILENT_SECONDS = 5
 
 Status = dict[str, Any]  # As `Reporter.status` makes it.
 
@@ -47,13 +48,21 @@ class Lookout:
             return self.node.books.copy()
 
     def statuses(self) -> list[Status]:
-        """This server's first."""
+        """Of the nodes that are reporting; this server's first."""
+        return self.roll_call()[0]
+
+    def roll_call(self) -> tuple[list[Status], list[Status]]:
+        """`statuses`, and the last ones of nodes that have stopped reporting without leaving."""
         others = []
         if reports := self.reports():
             with suppress(StoreError):
                 others = [status for status in reports.statuses() if status["id"] != self.reporter.id]
         others.sort(key=lambda status: (status["namespace"] or "", status["host"], status["pid"]))
-        return [self.reporter.status(), *others]
+        own = self.reporter.status()
+        since = own["at"] - SILENT_SECONDS
+        return [own, *(each for each in others if each["at"] >= since)], [
+            each for each in others if each["at"] < since
+        ]
 
     @contextmanager
     def window(self) -> Iterator[Window]:

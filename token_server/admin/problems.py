@@ -1,6 +1,7 @@
 """What is wrong in the cluster, each with its fix."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from token_server.admin.lookout import Lookout, Status, client_counts, clients_of, sources_of
 from token_server.admin.shapes import Problem
@@ -17,19 +18,22 @@ CATCH_UP_SECONDS = 3  # A node's status can be this old, so a newer version may 
 UNASKED_AFTER_SECONDS = 60  # Before this, rules with no traffic at all in their namespace are just new.
 
 
-def problems_of(lookout: Lookout, statuses: list[Status], window: Window) -> list[Problem]:
+def problems_of(
+    lookout: Lookout, statuses: list[Status], silent: list[Status], window: Window
+) -> list[Problem]:
     """The gravest first."""
     books, now = lookout.books(), lookout.reporter.now()
     versions = {name: version for name in books if (version := _newest(lookout, name))}
     found = (
         _fallback(lookout, statuses),
         _failing_sources(statuses),
+        _silent_nodes(silent),
         _old_versions(versions, statuses, now),
         _flow_ids(books, statuses),
         _clients_without_rules(books, statuses),
         _unasked(books, versions, window, now),
     )
-    return [problem for of_kind in found for problem, _ in zip(of_kind, range(MAX_OF_EACH), strict=False)]
+    return [problem for of_kind in found for problem in islice(of_kind, MAX_OF_EACH)]
 
 
 def _newest(lookout: Lookout, namespace: str) -> Version | None:
@@ -75,6 +79,18 @@ def _failing_sources(statuses: list[Status]) -> Iterator[Problem]:
             "namespace": namespace,
             "summary": f"{name}: {cause}",
             "fix": "Mend what the message names. It is tried again by itself, and the last good rules stay in force.",
+        }
+
+
+def _silent_nodes(silent: list[Status]) -> Iterator[Problem]:
+    if silent:
+        yield {
+            "code": "silent-nodes",
+            "severity": "warning",
+            "namespace": None,
+            "summary": f"These nodes have stopped reporting: {_some(list(map(_node_name, silent)))}",
+            "fix": "If one is still running, it is cut off from Redis and deciding alone: check its network. "
+            "One that was killed is forgotten after a minute.",
         }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from weakref import WeakKeyDictionary
 
 from token_server.admin.errors import Refusal
 from token_server.admin.figures import is_long_quota
@@ -30,16 +31,11 @@ class Accountant:
     def __init__(self, lookout: Lookout, redis_url: str | None) -> None:
         self._lookout = lookout
         self._redis_url = redis_url
+        self._names: WeakKeyDictionary[RuleIndex, list[str]] = WeakKeyDictionary()  # Of long quotas.
 
     def long_quotas(self, namespace: str) -> LongQuotas:
         indexes = self._lookout.indexes(namespace, self._lookout.statuses())
-        names = {
-            rule.name: None
-            for index in indexes
-            for kind in (Kind.FLOW, Kind.GW_FLOW)
-            for rule in index.rules.get(kind, ())
-            if _may_be_long(rule) and self._is_listed(rule)
-        }
+        names = {name: None for index in indexes for name in self._names_in(index)}
         with self._lookout.window() as window:
             traffic = window.namespaces.get(namespace)
             busy = (
@@ -54,6 +50,12 @@ class Accountant:
         with self._quotas(namespace, rules) as quotas:
             usages = [usage for name in chosen for usage in quotas.usage(name) if usage.rule in rules]
         return {"total": len(names), "quotas": list(map(_view, usages))}
+
+    def _names_in(self, index: RuleIndex) -> list[str]:
+        if index not in self._names:
+            rules = (rule for kind in (Kind.FLOW, Kind.GW_FLOW) for rule in index.rules.get(kind, ()))
+            self._names[index] = [rule.name for rule in rules if self._is_listed(rule)]
+        return self._names[index]
 
     def _is_visible(self, rule: Rule) -> bool:
         return isinstance(rule, LimitRule) and (self._redis_url is None or compile_rule(rule).cluster)
@@ -107,12 +109,6 @@ class Accountant:
             node.close()
             node.exchange.abandon()
             node.home.close()
-
-
-def _may_be_long(rule: Rule) -> bool:
-    """Spares compiling the usual rule, which is for one second."""
-    lengths = ("period", "duration_in_sec", "interval_sec")
-    return any(map(vars(rule).get, lengths)) or getattr(rule, "window_interval_ms", 0) > 1000
 
 
 def _matching(indexes: list[RuleIndex], resource: str) -> Iterable[Rule]:

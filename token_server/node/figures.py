@@ -71,25 +71,26 @@ class Sampler:
 
     def _take(self, readings: list[_Reading]) -> Counts:
         rules: list[tuple[Label, int, int]] = []
-        values: list[tuple[_Reading, bytes, int]] = []
         for reading in readings:
-            tally = reading.tally
-            admitted, refused = tally.admitted, tally.refused
+            admitted, refused = reading.tally.admitted, reading.tally.refused
             if admitted != reading.admitted or refused != reading.refused:
                 rules.append((reading.label, admitted - reading.admitted, refused - reading.refused))
                 reading.admitted, reading.refused = admitted, refused
-            if tally.refused_values:
-                values += self._take_values(reading)
-        most = heapq.nlargest(VALUES_PER_SAMPLE, values, key=itemgetter(2))
+        most = heapq.nlargest(VALUES_PER_SAMPLE, self._take_values(readings), key=itemgetter(2))
         return Counts(rules, [(each.label, *_show(each.rule, value), calls) for each, value, calls in most])
 
-    def _take_values(self, reading: _Reading) -> Iterator[tuple[_Reading, bytes, int]]:
+    def _take_values(self, readings: list[_Reading]) -> Iterator[tuple[_Reading, bytes, int]]:
+        if not (refusing := [reading for reading in readings if reading.tally.refused_values]):
+            return
         with self._node.lock:
-            values, reading.tally.refused_values = reading.tally.refused_values, {}
-        rule = reading.rule
-        if isinstance(rule, ParamFlowRule) or (isinstance(rule, GatewayFlowRule) and rule.param_item):
-            for value, calls in heapq.nlargest(VALUES_PER_RULE, values.items(), key=itemgetter(1)):
-                yield reading, value, calls
+            taken = [(reading, reading.tally.refused_values) for reading in refusing]
+            for reading in refusing:
+                reading.tally.refused_values = {}
+        for reading, values in taken:
+            rule = reading.rule
+            if isinstance(rule, ParamFlowRule) or (isinstance(rule, GatewayFlowRule) and rule.param_item):
+                for value, calls in heapq.nlargest(VALUES_PER_RULE, values.items(), key=itemgetter(1)):
+                    yield reading, value, calls
 
 
 def _show(rule: Rule, value: bytes) -> tuple[str, bool]:

@@ -111,7 +111,7 @@ class Reporter:
         self._follow_own_rules()
         samples, status = self._unsent()[:SAMPLES_PER_SEND], self.status()
         asked_at = time.time()
-        receipt = reports.send(status, samples, self.now())
+        receipt = reports.send(status, samples)
         answered_at = time.time()
         if samples:
             self._sent = samples[-1].number
@@ -132,6 +132,7 @@ class Reporter:
         node = self._node
         return {
             "id": self.id,
+            "at": self.now(),
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "release": self._release,

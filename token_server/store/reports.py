@@ -8,7 +8,7 @@ import msgpack
 from token_server.store.home import RedisHome
 from token_server.store.samples import KEPT_SECONDS, REPORT_FORMAT, Sample, pack
 
-STATUS_LIFE_MS = 5000
+STATUS_LIFE_MS = 60_000  # Long enough to tell of a node that has gone silent.
 OWN_RULES_LIFE_MS = 60_000
 MAX_STREAM_BYTES = 32 * 2**20
 MAX_STREAM_SAMPLES = 100_000
@@ -28,6 +28,9 @@ class Reports:
         self._home = home
         self._prefix = f"{home.keys.index.removesuffix('index')}live{REPORT_FORMAT}"
         self._nodes, self._samples = f"{self._prefix}:nodes", f"{self._prefix}:samples"
+        self._redis_time: float = (
+            KEPT_SECONDS  # As last heard. A node's own clock must not trim others' reports.
+        )
 
     def _run(self, *commands: tuple[object, ...]) -> list[Any]:
         with self._home.errors():
@@ -36,19 +39,20 @@ class Reports:
                 pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
             return pipeline.execute()
 
-    def send(self, status: dict[str, Any], samples: Sequence[Sample], now: float) -> Receipt:
-        node, oldest_ms = status["id"], round((now - KEPT_SECONDS) * 1000)
+    def send(self, status: dict[str, Any], samples: Sequence[Sample]) -> Receipt:
+        node, oldest_ms = status["id"], round((self._redis_time - KEPT_SECONDS) * 1000)
         time, has_own_rules, *_ = self._run(
             ("TIME",),
             ("PEXPIRE", f"{self._prefix}:own:{status['own_digest']}", OWN_RULES_LIFE_MS),
             ("SET", f"{self._prefix}:node:{node}", pack(status), "PX", STATUS_LIFE_MS),
-            ("ZADD", self._nodes, now, node),
-            ("ZREMRANGEBYSCORE", self._nodes, "-inf", now - 2 * STATUS_LIFE_MS / 1000),
+            ("ZADD", self._nodes, status["at"], node),
+            ("ZREMRANGEBYSCORE", self._nodes, "-inf", self._redis_time - STATUS_LIFE_MS / 1000),
             ("PEXPIRE", self._nodes, STATUS_LIFE_MS),
             *self._adding(samples),
             *([("XTRIM", self._samples, "MINID", "~", oldest_ms)] if samples else []),
         )
-        return Receipt(time[0] + time[1] / 1e6, bool(has_own_rules))
+        self._redis_time = time[0] + time[1] / 1e6
+        return Receipt(self._redis_time, bool(has_own_rules))
 
     def leave(self, node: str, samples: Sequence[Sample]) -> None:
         self._run(*self._adding(samples), ("DEL", f"{self._prefix}:node:{node}"), ("ZREM", self._nodes, node))
