@@ -79,8 +79,6 @@ class HttpSession:
             data = self._parse(self._parser, data)
         if self._parser is None:
             return
-        if self._target and self._began_at is None:
-            self._began_at = now
         if self._began_at is None:
             self._connection.deadline = max(now, self._held_until) + IDLE_SECONDS
             return
@@ -103,6 +101,10 @@ class HttpSession:
             self._cut_off(problem(400, f"this is not HTTP/1.1: {error}"))
             self._connection.closing = True
         return b""
+
+    def on_message_begin(self) -> None:
+        if self._began_at is None:  # It follows another in the same read.
+            self._began_at = self._now
 
     def on_url(self, part: bytes) -> None:
         self._target += part

@@ -1,0 +1,99 @@
+"""A FastAPI dependency, for limits on a user whom only the application can identify."""
+
+import inspect
+import math
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException as AnyHTTPException
+
+from token_server.engine.decision import Decision
+from token_server.gateway.responses import rate_limit_headers, refusal
+from token_server.integrations.visit import FIRST_ERROR_STATUS
+from token_server.limiter import Limiter
+from token_server.limiter.arguments import check_count, check_resource
+from token_server.limiter.blocked import Blocked
+
+__all__ = ["Refused", "limit"]
+
+Dependency = Callable[..., Any]
+
+
+class Refused(HTTPException):
+    """An exception handler for this class replaces the default response."""
+
+    def __init__(self, decision: Decision) -> None:
+        self.decision = decision
+        self.response = refusal(decision)
+        headers = {name: value for name, value in self.response.headers if name != "Content-Type"}
+        super().__init__(self.response.status, headers=headers)
+
+
+def limit(
+    limiter: Limiter, resource: str | Dependency, *, key: Dependency | None = None, cost: int | Dependency = 1
+) -> Callable[..., AsyncIterator[Decision]]:
+    """Make a dependency that enters `resource` for the length of the request, and gives the decision.
+
+    `key` is the value that a `param-flow` rule with `paramIdx` 0 counts by. Each of `resource`, `key` and
+    `cost` may be a dependency itself, or a function whose one plain parameter is the request.
+    """
+    if not callable(resource):
+        check_resource(resource)
+    if not callable(cost):
+        check_count(cost)
+
+    async def enter(
+        request: Request,
+        response: Response,
+        name: Annotated[str, _provider(resource)],
+        value: Annotated[object, _provider(key)],
+        count: Annotated[int, _provider(cost)],
+    ) -> AsyncIterator[Decision]:
+        try:
+            check_count(count)
+        except ValueError as error:  # It is likely to come from the request.
+            raise HTTPException(400, str(error).replace("count", "the request's cost", 1)) from None
+        args = () if key is None else ("" if value is None else value,)  # Having no key is no free pass.
+        entry = limiter.entry(name, count, args, ignore=(AnyHTTPException, RequestValidationError))
+        try:
+            async with entry:
+                if (reset_after := entry.decision.reset_after) is not None:
+                    response.headers.update(dict(rate_limit_headers(entry.decision, math.ceil(reset_after))))
+                try:
+                    yield entry.decision
+                except AnyHTTPException as error:
+                    if error.status_code >= FIRST_ERROR_STATUS and not isinstance(error, Refused):
+                        entry.fail()
+                    raise
+        except Blocked as blocked:
+            if blocked.decision is not entry.decision:
+                raise
+            # A dependency cannot answer by itself, and the application should need no set-up.
+            request.scope.get("starlette.exception_handlers", ({},))[0].setdefault(Refused, _respond)
+            raise Refused(blocked.decision) from None
+
+    return enter
+
+
+def _provider(source: object) -> Any:
+    async def constant() -> object:
+        return source
+
+    if not callable(source):
+        return Depends(constant)
+    parameters = list(inspect.signature(source).parameters.values())
+    if len(parameters) != 1 or not parameters[0].annotation is parameters[0].default is parameters[0].empty:
+        return Depends(source)
+
+    # FastAPI would take the parameter of `lambda request: ...` from the query, where callers can forge it.
+    async def from_request(request: Request) -> object:
+        result = source(request)
+        return await result if inspect.isawaitable(result) else result
+
+    return Depends(from_request)
+
+
+async def _respond(_: Request, error: Refused) -> Response:
+    return Response(error.response.body, error.response.status, dict(error.response.headers))

@@ -1,0 +1,84 @@
+"""Name a request's route before the framework has routed it."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from token_server.gateway.checks import Route
+from token_server.gateway.paths import normalise
+
+MAX_WRAPPERS = 32
+
+# The attributes under which middleware, by custom, keeps what it wraps.
+_INNER = ("__self__", "app", "application", "wsgi_app", "__wrapped__")
+_PARAMETER = re.compile(r"<(?:[^<>]*:)?(\w+)>|\{(\w+)(?::\w+)?\}")
+
+Raw = TypeVar("Raw")  # An ASGI scope, or a WSGI environ.
+RouteFinder = Callable[[Raw, str], Route]  # It is given the path too, decoded and without its root.
+
+
+def unwrap(app: object, module: str, class_name: str) -> Any:
+    """The instance of a framework's class beneath `app`'s middleware, or None. This imports nothing."""
+    if (wanted := getattr(sys.modules.get(module), class_name, None)) is not None:
+        return next((layer for layer in _layers(app) if isinstance(layer, wanted)), None)
+    return None
+
+
+def _layers(app: object) -> Iterator[object]:
+    for _ in range(MAX_WRAPPERS):
+        yield app
+        if (app := next((getattr(app, name) for name in _INNER if hasattr(app, name)), None)) is None:
+            return
+
+
+@lru_cache(maxsize=4096)
+def spellings(template: str, *others: str) -> Route:
+    """`/users/{id}` in every framework, and then the template as the framework itself has it."""
+    name = _PARAMETER.sub(lambda parameter: f"{{{parameter[1] or parameter[2]}}}", template)
+    return tuple(dict.fromkeys(each for each in (name, template, *others) if each))
+
+
+def by_function(function: Callable[[Raw], str | None]) -> RouteFinder[Raw]:
+    def find(raw: Raw, _: str) -> Route:
+        name = function(raw)
+        if not isinstance(name, str | None):
+            raise TypeError(f"route must return text or None, and returned a {type(name).__name__}")
+        return (name,) if name else ()
+
+    return find
+
+
+def by_path(_: object, path: str) -> Route:
+    return (normalise(path),)
+
+
+def by_flask(wrapped: object) -> RouteFinder[Any] | None:
+    if (app := unwrap(wrapped, "flask", "Flask")) is None:
+        return None
+    from werkzeug.exceptions import HTTPException
+
+    def match(environ: Any) -> Route:
+        try:
+            adapter = app.create_url_adapter(app.request_class(environ, populate_request=False, shallow=True))
+            return spellings(adapter.match(return_rule=True)[0].rule)
+        except HTTPException:
+            return ()
+
+    def find(environ: Any, _: str) -> Route:
+        try:
+            return match(environ)
+        except RuntimeError:  # A converter needs the application, as one that loads a record does.
+            with app.app_context():
+                return match(environ)
+
+    return find
+
+
+def by_django(app: object) -> RouteFinder[object] | None:
+    if unwrap(app, "django.core.handlers.base", "BaseHandler") is None:
+        return None
+    from token_server.integrations.django_routes import find_route
+
+    return find_route
