@@ -3,6 +3,7 @@
 local pacing = { always_queues = true }
 
 local CLOCK_STEP_MS = 0.001
+local MOST_WINDOWS_A_CALL = 100 -- Or one mistaken count could shut everyone out for days.
 
 function pacing.prepare(limit)
   limit.tokens = limit.count
@@ -29,8 +30,12 @@ function pacing.room()
   return 0
 end
 
+local function pacing_can_admit(limit, cost)
+  return limit.tokens > 0 and cost <= MOST_WINDOWS_A_CALL * max(1, limit.tokens)
+end
+
 function pacing.queue(limit, state, now, cost)
-  if limit.tokens > 0 then
+  if pacing_can_admit(limit, cost) then
     local wait = state[limit.base] + pacing_gaps(limit, cost)
     if wait <= limit.max_wait_ms + CLOCK_STEP_MS / 2 then
       return now + max(0, wait)
@@ -54,7 +59,7 @@ function pacing.give_back(limit, state, _, tokens)
 end
 
 function pacing.retry_at(limit, state, now, cost)
-  if limit.tokens == 0 then
+  if not pacing_can_admit(limit, cost) then
     return NEVER
   end
   local too_long = state[limit.base] + pacing_gaps(limit, cost) - limit.max_wait_ms

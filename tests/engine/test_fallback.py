@@ -134,3 +134,24 @@ def test_one_shard_being_away_leaves_the_others_exact():
     alone = {outcome.call.args[0] for outcome in cluster.outcomes if outcome.decision.degraded}
     assert 0 < len(alone) < 30
     assert got == [2 if value in alone else 4 for value in range(80)]
+
+
+def test_debts_of_a_finely_divided_window_are_few_and_all_paid():
+    config = {"sampleCount": 1000, "windowIntervalMs": 10_000}
+    cluster = Cluster(1, [FlowRule(resource="orders", count=30, cluster_config=config)])
+    cluster.cut_off(0)
+    for _ in range(200):
+        assert cluster.admitted(0, "orders", 1) == 1
+        cluster.run(0.02)
+    (share,) = cluster.engines[0].remotes[0].owing
+    assert len(share.debts) <= 10
+
+    cluster.connect(0)
+    assert cluster.admitted(0, "orders", 300) == 100
+
+
+def test_one_absurd_count_does_not_shut_a_paced_rule():
+    cluster = Cluster(1, [FlowRule(resource="mail", count=10, control_behavior=Behavior.PACE)])
+
+    assert cluster.admitted(0, "mail", 1, cost=1_000_000) == 0
+    assert cluster.admitted(0, "mail", 1) == 1

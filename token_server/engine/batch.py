@@ -57,14 +57,20 @@ class Batch:
     )
 
     def __init__(
-        self, returns: list[Row], slots: list[Row], asks: list[Ask], rows: list[Row], leases: list[Row]
+        self,
+        returns: list[Row],
+        slots: list[Row],
+        asks: list[Ask],
+        rows: list[Row],
+        leases: list[Row],
+        now: float,
     ) -> None:
         self.asks = asks
         self.returns = returns
         self.rows = returns + slots + rows + leases
         self.adjustments = len(returns) + len(slots)
         self.leases = len(leases)
-        self.sent_at = 0.0  # Before it was sent.
+        self.sent_at = now  # Before it was sent.
         self.due_at = math.inf  # The driver sets this once it has been, so that its own delays do not count.
         self.overdue = False  # Its asks have been decided without it.
         self.tables: Collection[Table] = ()

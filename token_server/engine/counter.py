@@ -114,7 +114,7 @@ class Counter:
         self.demand = demand = self.demand + cost * calls
         if demand < self.earlier_demand:
             demand = self.earlier_demand
-        return 2 * demand if demand >= BUSY_CALLS_PER_SLOT * cost else 0
+        return min(2 * demand, self.meter.capacity) if demand >= BUSY_CALLS_PER_SLOT * cost else 0
 
     def is_busy(self, now: float) -> bool:
         recent = now * DEMAND_SLOTS_PER_SECOND - self.demand_slot < 3

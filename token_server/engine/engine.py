@@ -3,14 +3,13 @@
 import secrets
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
-from token_server.engine import shares
+from token_server.engine import fallback, shares
 from token_server.engine.answers import Answer
-from token_server.engine.batch import EMPTY_AT, ROW, TIME, Ask, Batch, Listener
+from token_server.engine.batch import Ask, Batch, Listener
 from token_server.engine.counter import Check, Counter, decide_at_once
 from token_server.engine.lane import LATENCY_BOUNDS, MAX_ASK_ROWS, Lane
 from token_server.engine.meter import Meter
@@ -18,7 +17,7 @@ from token_server.engine.namespace import Namespace
 from token_server.engine.runtime import Runtime
 from token_server.engine.split import SplitCall
 from token_server.engine.table import SHARDS, Table
-from token_server.rules.limits import Limit, Role
+from token_server.rules.limits import Limit
 
 TICK = 0.025
 SWEEP_EVERY = 0.5
@@ -43,14 +42,11 @@ class Engine:
         self.namespaces: dict[str, Namespace] = {}
         self.others: dict[str, tuple[int, int]] = {}  # Other nodes and their clients, in every namespace.
         self.tables: WeakValueDictionary[tuple[str, str, int], Table] = WeakValueDictionary()
+        self._runtime = Runtime()
         self._wall_offset = wall_offset
         self._watched: dict[Table | Meter, None] = {}  # Whatever holds something that will run out.
         self._to_sweep: deque[Table | Meter] = deque()
         self._tick_at = self._sweep_at = self._state_slots_at = 0.0
-
-    @cached_property
-    def _runtime(self) -> Runtime:
-        return Runtime()
 
     def namespace(self, name: str) -> Namespace:
         if name not in self.namespaces:
@@ -82,12 +78,8 @@ class Engine:
                 table = self._table(
                     self.namespace(old.namespace.name), old.identity, old.shard, old.by_value, True
                 )
-                table.states, table.older, table.ends, table.older_ends = (
-                    old.states,
-                    old.older,
-                    old.ends,
-                    old.older_ends,
-                )
+                table.states, table.ends = old.states, old.ends
+                table.older, table.older_ends = old.older, old.older_ends
                 self._watched[table] = None
 
     def ask(self, counter: Counter, cost: int, priority: bool, listener: Listener, ticket: Any) -> None:
@@ -112,7 +104,7 @@ class Engine:
             check[0].queued = None
             by_lane.setdefault(check[0].table.lane, []).append(check)
         if len(by_lane) > 1:
-            return SplitCall(by_lane, priority, listener, ticket, self._undo).start()
+            return SplitCall(by_lane, priority, listener, ticket).start()
         return checks[0][0].table.lane.queue.append(Ask(checks, priority, [(listener, ticket)]))
 
     def peek(self, counter: Counter, listener: Listener) -> None:
@@ -127,24 +119,6 @@ class Engine:
             if lane.queue or lane.flights or lane.slots_to_state:
                 return True
         return bool(self.local.queue)
-
-    def give_back(self, counter: Counter, tokens: int, at_ms: float) -> None:
-        counter.refusals = None
-        counter.table.lane.end_lease(counter)
-        counter.table.lane.returns.append((counter, -tokens, at_ms))
-
-    def _undo(self, ask: Ask) -> None:
-        """Give back an admitted part of a call that another part refused."""
-        ask.admitted = 0
-        ask.checks[0][0].table.lane.release_slots(ask)
-        for counter, cost in _charges(ask):
-            if ask.degraded:
-                share = shares.share_of(counter)
-                ends_ms = max((debt.ends_ms for debt in share.debts), default=ask.at_ms + 1000)
-                shares.owe(share, -cost, ask.at_ms, ends_ms, ask.doubted)
-                share.basis = None
-            else:
-                self.give_back(counter, cost, ask.at_ms)
 
     def end_leases(self, namespace: Namespace | None = None) -> None:
         for lane in (self.local, *self.remotes):
@@ -203,7 +177,7 @@ class Engine:
         batch = lane.make_batch(self._unleased(lane, now), now, alone=False)
         if lane.owing:
             shares.load_debts(lane, batch)
-        batch.sent_at, batch.tables = now, {row[0].table for row in batch.rows}
+        batch.tables = {row[0].table for row in batch.rows}
         deciding = bool(batch.asks) and batch.asks[-1].checks[0][1] > 0  # Not only asking about usage.
         for table in batch.tables:
             self._watched[table] = None
@@ -226,33 +200,13 @@ class Engine:
             answer.take_leases()
         if batch.overdue:
             lane.late_replies += 1
-            self._reconcile(lane, answer)
+            fallback.reconcile(answer)
             lane.alone = bool(lane.flights)  # Those still in flight were given up with this one.
         else:
             lane.late_replies = 0
             answer.deliver()
         if batch.shares:
             shares.clear_debts(batch)
-
-    def _reconcile(self, lane: Lane, answer: Answer) -> None:
-        """Correct Redis where it decided an overdue ask otherwise than this node did."""
-        for ask, start in answer.asks():
-            ask.doubted = None
-            missing = ask.admitted - answer.admitted(ask, start)
-            for index, (counter, cost) in enumerate(ask.checks):
-                counter.refusals = None
-                if counter.meter.counts_slots:
-                    lane.slots_to_state[counter.table, counter.field] = counter
-                elif missing and counter.meter.limit.role is not Role.CHECK_ONLY:
-                    cell = start + index * ROW
-                    if missing > 0:
-                        ends_ms = max(
-                            answer.cells[cell + EMPTY_AT], ask.at_ms + counter.meter.limit.window_ms
-                        )
-                        shares.owe(shares.share_of(counter), missing * cost, ask.at_ms, ends_ms, None)
-                    else:
-                        at_ms = answer.cells[cell + TIME] if len(ask.listeners) == 1 else answer.at_ms
-                        lane.returns.append((counter, missing * cost, at_ms))
 
     def next_deadline(self) -> float | None:
         """When `expire` and `flush` next have something to do for a waiting call."""
@@ -311,31 +265,8 @@ class Engine:
         for batch in batches:
             self._decide_alone(lane, batch.asks, now)
 
-    def _decide_alone(self, lane: Lane, asks: Iterable[Ask], now: float) -> None:
-        lane.alone_at, now_ms = now, lane.store_ms(now)
-        by_namespace: dict[Namespace, list[Ask]] = {}
-        for ask in asks:
-            by_namespace.setdefault(ask.checks[0][0].meter.namespace, []).append(ask)
-        for namespace, its_asks in by_namespace.items():
-            if its_asks[-1].checks[0][1]:
-                namespace.decided_at = now
-            batch = lane.make_batch(its_asks, now, alone=True)
-            batch.sent_at = now
-            cells, row_shares = self._runtime.decide_alone(batch, namespace.nodes, now_ms)
-            answer = Answer(lane, batch, cells, now_ms, now, degraded=True)
-            for ask, start in answer.asks():
-                lane.decided_alone += len(ask.listeners) * ask.counted
-                if admitted := answer.admitted(ask, start):
-                    for index, (counter, cost) in enumerate(ask.checks):
-                        if _is_charge(counter, cost):
-                            cell = start + index * ROW
-                            at_ms = cells[cell + TIME] if admitted == len(ask.listeners) else now_ms
-                            share = row_shares[cell // ROW]
-                            shares.owe(share, admitted * cost, at_ms, cells[cell + EMPTY_AT], ask.doubted)
-            for share in row_shares:
-                self._watched[share.counter.table] = None
-                shares.drop_if_clear(share)
-            answer.deliver()
+    def _decide_alone(self, lane: Lane, asks: list[Ask], now: float) -> None:
+        self._watched.update(dict.fromkeys(fallback.decide_alone(self._runtime, lane, asks, now)))
 
     def _tick(self, now: float) -> None:
         self._tick_at = now + TICK
@@ -358,15 +289,6 @@ class Engine:
                 shares.sweep(holder, holder.lane.store_ms(now))
             if not holder.sweep(now):
                 self._watched.pop(holder, None)
-
-
-def _is_charge(counter: Counter, cost: int) -> bool:
-    """Whether admitting the call spends tokens. Slots are stated rather than charged."""
-    return cost > 0 and not counter.meter.counts_slots and counter.meter.limit.role is not Role.CHECK_ONLY
-
-
-def _charges(ask: Ask) -> list[Check]:
-    return [check for check in ask.checks if _is_charge(*check)]
 
 
 def _serve_from_leases(ask: Ask, now: float) -> bool:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Together these keep one script under about 2 ms.
 MAX_ASK_ROWS = 128
+MAX_ASK_ROWS_WITH_DEBTS = 32  # Each may bring ten rows of debts along.
 MAX_ADJUSTMENTS = 256
 
 LATENCY_BOUNDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0)  # Seconds.
@@ -56,6 +57,11 @@ class Lane:
             counter.tokens = 0
         self.leased.pop(counter, None)
 
+    def give_back(self, counter: Counter, tokens: int, at_ms: float) -> None:
+        counter.refusals = None
+        self.end_lease(counter)
+        self.returns.append((counter, -tokens, at_ms))
+
     def change_slots(self, counter: Counter, change: int) -> None:
         table, field = counter.table, counter.field
         if (held := table.held.get(field, 0) + change) > 0:
@@ -76,7 +82,8 @@ class Lane:
     def take_asks(self) -> list[Ask]:
         """Take the next batch's worth from the queue."""
         asks, rows, queue = [], 0, self.queue
-        while queue and rows < MAX_ASK_ROWS:
+        most = MAX_ASK_ROWS_WITH_DEBTS if self.owing and not self.alone else MAX_ASK_ROWS
+        while queue and rows < most:
             ask = queue.popleft()
             asks.append(ask)
             for counter, _ in ask.checks:
@@ -117,7 +124,7 @@ class Lane:
             while self.slots_to_state and len(slots) < MAX_ADJUSTMENTS:
                 key, counter = self.slots_to_state.popitem()
                 slots.setdefault(key, _slots_row(counter))
-        return Batch(returns, [*slots.values()], asks, rows, [*leases.values()])
+        return Batch(returns, [*slots.values()], asks, rows, [*leases.values()], now)
 
 
 def _slots_row(counter: Counter) -> Row:

@@ -40,9 +40,6 @@ class Plan:
             None  # Set if it alone decides every call, with nothing to hold or wait for.
         )
 
-    def is_empty(self) -> bool:
-        return not (self.gates or self.breakers or self.authorities)
-
 
 class Protections:
     """The per-process state that outlives a change of rules."""

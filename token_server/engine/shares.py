@@ -12,9 +12,7 @@ from token_server.engine.lane import MAX_ADJUSTMENTS, Lane
 from token_server.engine.table import MAX_VALUES_PER_LIMIT, SHARDS, SINGLE_FIELD, Table
 
 SHARES_PER_SWEEP = 1024
-
-# Every time zone's hours start on one of these, so no debt is moved into another period.
-CALENDAR_GRAIN_MS = 15 * 60 * 1000
+MAX_GRAINS = 10  # Debts in a window. Those merged take the latest time, which errs towards refusing.
 
 
 @dataclass(slots=True)
@@ -47,9 +45,10 @@ def share_of(counter: Counter) -> Share:
 def owe(share: Share, tokens: int, at_ms: float, ends_ms: float, carrier: Batch | None) -> None:
     counter, debts = share.counter, share.debts
     limit = counter.meter.limit
-    grain = CALENDAR_GRAIN_MS if limit.period else limit.window_ms / limit.buckets
-    if debts and debts[-1].carrier is carrier and debts[-1].at_ms // grain == at_ms // grain:
-        last = debts[-1]
+    grain = limit.window_ms / min(limit.buckets, MAX_GRAINS)
+    last = debts[-1] if debts else None
+    same_period = last and limit.period and last.ends_ms == ends_ms
+    if last and last.carrier is carrier and (same_period or last.at_ms // grain == at_ms // grain):
         last.tokens, last.at_ms, last.ends_ms = last.tokens + tokens, at_ms, max(last.ends_ms, ends_ms)
     else:
         debts[:] = [debt for debt in debts if debt.ends_ms > at_ms]

@@ -1,28 +1,22 @@
 """All-or-none for a call whose counters are in several stores: charge each, and give back on a refusal."""
 
-from collections.abc import Callable
 from typing import Any
 
 from token_server.engine.batch import Ask, Listener
 from token_server.engine.counter import Check
 from token_server.engine.decision import Decision
+from token_server.engine.fallback import undo
 from token_server.engine.lane import Lane
 
 
 class SplitCall:
     def __init__(
-        self,
-        checks: dict[Lane, list[Check]],
-        priority: bool,
-        listener: Listener,
-        ticket: Any,
-        undo: Callable[[Ask], None],
+        self, checks: dict[Lane, list[Check]], priority: bool, listener: Listener, ticket: Any
     ) -> None:
         self._unasked = checks
         self._priority = priority
         self._listener = listener
         self._ticket = ticket
-        self._undo = undo
         self._asks: dict[Lane, Ask] = {}
         self._decisions: dict[Lane, Decision] = {}
 
@@ -45,7 +39,7 @@ class SplitCall:
         allowed, degraded = decisions[lane].allowed, any(each.degraded for each in decisions.values())
         if not allowed:
             for admitted in [each for each in decisions if decisions[each].allowed]:
-                self._undo(self._asks[admitted])
+                undo(self._asks[admitted])
         wait = max(each.wait for each in decisions.values()) if allowed else 0.0
         decision = decisions[lane]._replace(degraded=degraded, wait=wait)
         tally = next(

@@ -113,7 +113,7 @@ class Quotas:
         counters = [counter for counter in counters if not counter.meter.counts_slots]
         self._require_redis(any(counter.table.lane.alone for counter in counters), "nothing was changed")
         for counter in counters:
-            self._node.engine.give_back(counter, tokens, ANY_TIME)
+            counter.table.lane.give_back(counter, tokens, ANY_TIME)
         self._read(counters, "the change may not have reached it; check the usage before trying again")
 
     def _read(self, counters: list[Counter], consequence: str = "the usage is unknown") -> list[Usage]:

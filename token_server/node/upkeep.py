@@ -130,7 +130,7 @@ class Upkeep:
             self.reached.set()
             self.sync()
             self._mark_started()
-            self._stopping.wait(ROUND_SECONDS)
+            self._stopping.wait(self._round_seconds())
             return
         try:
             try:
@@ -151,7 +151,11 @@ class Upkeep:
             if self.reached.is_set():
                 self._presence.open_links()
         self._mark_started()
-        self._presence.listen(ROUND_SECONDS)
+        self._presence.listen(self._round_seconds())
+
+    def _round_seconds(self) -> float:
+        """A round ends with the second, so that each second's figures are cut on time."""
+        return min(ROUND_SECONDS, 1.0005 - self.reporter.now() % 1)
 
     def _mark_started(self) -> None:
         self.reached.set()

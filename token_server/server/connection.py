@@ -6,6 +6,8 @@ import socket
 from collections.abc import Callable
 from typing import Protocol
 
+READ_SIZE = 16 * 1024
+
 # While a client has this much unread, or this many requests waiting for Redis, it is not read from.
 MAX_UNSENT_BYTES = 64 * 1024
 MAX_PENDING = 512
@@ -41,6 +43,7 @@ class Connection:
         "events",
         "peer",
         "pending",
+        "read_size",
         "replies",
         "session",
         "socket",
@@ -54,6 +57,7 @@ class Connection:
         self.peer = peer  # Its address.
         self.replies: list[bytes] = []
         self.unsent = b""
+        self.read_size = READ_SIZE  # A session lowers it for a client whose bytes are much work.
         self.pending = 0  # Requests whose reply is still to come. The session counts them up.
         self.closing = False  # Read no more, and close once everything is answered.
         self.deadline: float | None = None  # When to cut it off.

@@ -21,13 +21,17 @@ class Door:
             self._networks = [ipaddress.ip_network(network, strict=False) for network in allow_from]
         except ValueError as error:
             raise ValueError(f"--allow-from: {error}; write it as 10.0.0.0/8") from None
-        self._max_connections = max_connections
+        # Clients must leave enough files for reaching Redis, reading rules and the admin port.
+        files = _raise_file_limit(max_connections + SPARE_FILES)
+        self._max_connections = min(max_connections, files - min(SPARE_FILES, files // 2))
+        self._remedy = (
+            "--max-connections" if self._max_connections == max_connections else "the limit on open files"
+        )
         self._reported: set[str] = set()
-        _raise_file_limit(max_connections + SPARE_FILES)
 
     def admits(self, peer: str, connections: int) -> bool:
         if connections >= self._max_connections:
-            self._report(f"Refusing connections beyond {connections}; raise --max-connections")
+            self._report(f"Refusing connections beyond {connections}; raise {self._remedy}")
             return False
         if self._networks and not any(ipaddress.ip_address(peer) in network for network in self._networks):
             self._report(f"Refusing connections from {peer}, which is not in --allow-from")
@@ -49,8 +53,11 @@ def prepare(sock: socket.socket) -> None:
             sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
-def _raise_file_limit(wanted: int) -> None:
+def _raise_file_limit(wanted: int) -> int:
+    """Return how many files may be open, up to `wanted`."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+    soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return wanted if soft < 0 else min(wanted, soft)

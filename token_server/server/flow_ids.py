@@ -12,6 +12,7 @@ from token_server.rules.values import printable
 log = logging.getLogger("token_server")
 
 MAX_REMEMBERED_PROBLEMS = 1000
+PROBLEM_SECONDS = 300
 
 
 class FlowIds:
@@ -19,10 +20,20 @@ class FlowIds:
         # The hot path reads these directly. Shadow rules are in neither.
         self.counters: dict[int, Counter] = {}
         self.param_gates: dict[int, Gate] = {}
-        self.problems: dict[tuple[Kind, int], str] = {}  # Each is logged once.
+        self._problems: dict[tuple[Kind, int], str] = {}  # Each is logged once.
+        self._asked_at: dict[tuple[Kind, int], float] = {}
         self._node = node
         self._found: dict[tuple[Kind, int], Gate | None] = {}
         node.on_install = self._forget
+
+    @property
+    def problems(self) -> dict[tuple[Kind, int], str]:
+        """What is wrong with the flowIds that clients have asked for lately."""
+        since = self._node.clock.now() - PROBLEM_SECONDS
+        for key in [key for key, asked_at in self._asked_at.items() if asked_at < since]:
+            del self._asked_at[key], self._problems[key]
+            self._found.pop(key, None)
+        return self._problems
 
     def _forget(self) -> None:
         self.counters.clear()
@@ -30,10 +41,12 @@ class FlowIds:
         self._found.clear()
 
     def find(self, kind: Kind, flow_id: int) -> Gate | None:
+        if (kind, flow_id) in self._asked_at:
+            self._asked_at[kind, flow_id] = self._node.clock.now()
         if (kind, flow_id) in self._found:
             return self._found[kind, flow_id]
         gate = self._look_up(kind, flow_id)
-        if gate is not None or (kind, flow_id) in self.problems:
+        if gate is not None or (kind, flow_id) in self._problems:
             self._found[kind, flow_id] = gate
         if gate is not None and not gate.limit.shadow:
             if gate.single is not None:
@@ -70,6 +83,6 @@ class FlowIds:
         return gate.waiting_at_most(0) if kind is Kind.PARAM_FLOW else gate  # There the client never waits.
 
     def _report(self, kind: Kind, flow_id: int, problem: str) -> None:
-        if self.problems.get((kind, flow_id)) != problem and len(self.problems) < MAX_REMEMBERED_PROBLEMS:
-            self.problems[kind, flow_id] = problem
+        if self._problems.get((kind, flow_id)) != problem and len(self._problems) < MAX_REMEMBERED_PROBLEMS:
+            self._problems[kind, flow_id], self._asked_at[kind, flow_id] = problem, self._node.clock.now()
             log.warning("%s flowId %d %s", kind, flow_id, problem)

@@ -17,7 +17,6 @@ from token_server.server.door import Door, prepare
 
 log = logging.getLogger("token_server")
 
-READ_SIZE = 16 * 1024
 SPELL_SECONDS = 0.005  # The longest that other tasks wait for their turn.
 LINGER_SECONDS = 0.001  # Waking through trio is slow, so the pump first waits this long by itself.
 READS_PER_STEP = 32
@@ -117,7 +116,10 @@ class Pump:
             self._tick(now)
 
     def _step(self) -> None:
-        self._node.exchange.step()
+        try:
+            self._node.exchange.step()
+        except Exception:
+            log.exception("A fault of ours interrupted a batch")
         self._flush_touched()
 
     def _flush_touched(self) -> None:
@@ -139,7 +141,7 @@ class Pump:
     def _serve(self, connection: Connection, events: int) -> None:
         if events & connection.events & EVENT_READ:
             try:
-                if data := connection.socket.recv(READ_SIZE):
+                if data := connection.socket.recv(connection.read_size):
                     connection.session.feed(data, self._now())
                 else:
                     connection.closing = True

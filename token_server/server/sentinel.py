@@ -22,6 +22,8 @@ from token_server.server.sentinel_codec import (
 from token_server.store.versions import check_namespace
 
 MAX_NAMESPACES_PER_CONNECTION = 8
+FEW_VALUES = 8
+STOCK_FRAME_BYTES = 1024
 
 
 class SentinelSession:
@@ -85,6 +87,8 @@ class SentinelSession:
 
     def _serve_values(self, xid: int, flow_id: int, cost: int, values: Sequence[bytes], now: float) -> None:
         if gate := self._find(xid, PARAM_FLOW, flow_id, cost if len(values) <= MAX_VALUES_PER_CALL else 0):
+            if len(values) > FEW_VALUES:
+                self._connection.read_size = STOCK_FRAME_BYTES
             checks = gate.checks_for(values, cost, now)
             if not self._shadowed(xid, PARAM_FLOW, gate, checks, now):
                 self._connection.pending += len(values)  # By the work that it puts before other clients'.

@@ -153,6 +153,11 @@ class Exchange:
                         self.selector.modify(link.socket, EVENT_READ | EVENT_WRITE, (lane, link))
                 if not engine.has_work_here():
                     break
+        except BaseException as error:
+            # Such as an exception from a signal handler. Replies might no longer line up with batches.
+            for lane in list(self.links):
+                self.detach(lane, f"interrupted by {type(error).__name__}")
+            raise
         finally:
             self._stepping = False
 

@@ -10,7 +10,7 @@ from token_server.rules.errors import RuleError
 from token_server.rules.models import RuleSet
 from token_server.rules.normal_form import MAX_RULES, to_normal_form
 from token_server.rules.values import printable
-from token_server.store.errors import NoSuchVersion, StoreError, VersionConflict
+from token_server.store.errors import Damaged, NoSuchVersion, StoreError, VersionConflict
 from token_server.store.versions import (
     KEPT_VERSIONS,
     Heads,
@@ -91,7 +91,9 @@ def publish(
     """
     form = to_normal_form(rules)
     mark = SourceMark.of(source, form) if source else None
-    return _commit(shelf, namespace, lambda current: current | form, author, message, if_version, mark)
+    return _commit(
+        shelf, namespace, lambda current: current | form, author, message, if_version, mark, merges=True
+    )
 
 
 def roll_back(
@@ -106,7 +108,7 @@ def roll_back(
     """Publish an earlier version's content as a new version."""
     form = require(shelf, namespace, number).normal_form()
     message = message or f"rollback to version {number}"
-    return _commit(shelf, namespace, lambda _: form, author, message, if_version, None)
+    return _commit(shelf, namespace, lambda _: form, author, message, if_version, None, merges=False)
 
 
 def _commit(
@@ -117,6 +119,8 @@ def _commit(
     message: str,
     if_version: int | None,
     mark: SourceMark | None,
+    *,
+    merges: bool,
 ) -> Published:
     for attempt in range(MAX_ATTEMPTS):
         heads = shelf.heads()
@@ -129,6 +133,11 @@ def _commit(
             )
         before = head and newest_intact(shelf, namespace, head)
         is_whole = before is not None and before.version.number == number
+        if head and not is_whole and merges and if_version is None:
+            raise Damaged(
+                f"version {number} of namespace {printable(namespace)} is missing or damaged. A running node that "
+                f"has it puts it back within seconds; to go on without it, give --if-version {number}"
+            )
         if before and is_whole and mark and mark.is_recorded_in(before.version):
             return Published(before, before)
         form = edit(before.normal_form() if before else {})

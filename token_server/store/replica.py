@@ -94,8 +94,8 @@ class Replica:
                 printable(namespace),
             )
         if namespace not in self.held and (stored := newest_intact(shelf, namespace, head)):
-            self._hold(stored)
             self._adopt(stored)
+            self._hold(stored)
 
     def repair(self, shelf: Shelf) -> None:
         """Put back the versions in force if the store has lost them but not its index, as eviction does."""
@@ -129,8 +129,7 @@ class Replica:
                 self._set_aside(stored)
                 del mine[number]
         if is_new:
-            self._hold(head)
-            self._adopt(head)
+            self._adopt(head)  # First, or a child forked in between would think that it had the rules.
             self._keep(head)
 
         for number in sorted(mine.keys() - theirs.keys(), reverse=True):
