@@ -204,6 +204,22 @@ def test_an_edit_changes_nothing_else_even_a_huge_flow_id(console):
     assert exported["flow"][0]["clusterConfig"]["flowId"] == HUGE_FLOW_ID
 
 
+def test_fields_that_an_edit_hides_stop_counting(console):
+    console.push(
+        {"flow": [{"resource": "mail", "count": 10, "durationInSec": 90, "controlBehavior": "pace"}]}
+    )
+    console.open("rules")
+    console.click("Edit mail")
+    expect(console.field("Window (seconds)")).to_have_value("90")
+    console.enter({"Per": "Calendar month"})
+    console.click("Assign a flowId")
+    expect(console.field("flowId")).to_have_value(re.compile(r"\d+"))
+    console.click("Review")
+    expect(console.region("Your change")).to_contain_text(
+        "10 a calendar month (UTC) across the cluster, flowId"
+    )
+
+
 def test_an_import_is_checked_and_reviewed_first(console, tmp_path):
     console.push({"authority": [{"resource": "refunds", "limitApp": "billing"}]})
     console.open("rules")

@@ -11,7 +11,8 @@ const count = (tone, value) => h(value ? `span.toned.${tone}` : "span.muted", nu
 export const described = ({ resource, text }) => [name(resource), h("small", wordsOf(text, resource))];
 
 export function tiles(stored, connections) {
-  const tile = (label, value, note) => h("div.card.tile", h("dt", label), h("dd", h("strong", value), h("small", note)));
+  const tile = (label, value, note) =>
+    h("div.card.tile", h("dt", label), h("dd", h("strong", value), h("small", note)));
   const { admittedPerSecond: admitted = 0, refusedPerSecond: refused = 0, nodes = 0 } = stored;
   return h("dl.tiles",
     tile("Admitted", number(admitted), "calls a second"),
@@ -34,7 +35,8 @@ function rulesOf({ resource, rules }) {
 function againstLimit({ admittedPerSecond, refusedPerSecond, limitPerSecond }) {
   if (limitPerSecond === null) return null;
   const share = limitPerSecond ? admittedPerSecond / limitPerSecond : 1;
-  return [bar(share, refusedPerSecond ? "bad" : "good"), h("small", `${percent(share)} of ${number(limitPerSecond)}/s`)];
+  const tone = refusedPerSecond ? "bad" : "good";
+  return [bar(share, tone), h("small", `${percent(share)} of ${number(limitPerSecond)}/s`)];
 }
 
 export function resourcesTable(page, resources, chosen, choose) {
@@ -47,8 +49,8 @@ export function resourcesTable(page, resources, chosen, choose) {
     ["Refused/s", "figure", (row) => count("bad", row.refusedPerSecond)],
     ["Admitted", "figure", (row) => number(row.admitted)],
     ["Refused", "figure", (row) => count("bad", row.refused)],
-    ["Actions", "actions", ({ resource }) =>
-      h("a.button.small", { href: page.link("rules", { q: resource }), "aria-label": `Rules of ${resource}` }, "Rules")],
+    ["Actions", "actions", ({ resource }) => h("a.button.small",
+      { href: page.link("rules", { q: resource }), "aria-label": `Rules of ${resource}` }, "Rules")],
   ], resources);
 }
 

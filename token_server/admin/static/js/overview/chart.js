@@ -39,7 +39,8 @@ export class TrafficChart {
     const lines = LINES.map(({ key }) => (totals[key] === 0 ? times.map(() => null) : values[key]));
     this.#plot ??= new uPlot(this.#options(), [], this.element);
     this.#plot.setData([times, ...lines].map((line) => line.slice(-seconds)));
-    this.element.ariaLabel = `Calls a second. ${number(totals.admitted)} admitted and ${number(totals.refused)} refused.`;
+    this.element.ariaLabel =
+      `Calls a second. ${number(totals.admitted)} admitted and ${number(totals.refused)} refused.`;
     this.#showLegend();
   }
 

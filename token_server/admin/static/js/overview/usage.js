@@ -41,14 +41,16 @@ export function lookUpUsage(page, resource, onReset) {
     const { quotas, mask } = await call("POST", within(page.namespace, path), { json });
     const all = json.value === null ? ", and of all its values," : "";
     const reset = async () => {
-      if (!confirm(`Set the usage of ${json.value ?? json.resource}${all} back to zero? This cannot be undone.`)) return;
+      const subject = `${json.value ?? json.resource}${all}`;
+      if (!confirm(`Set the usage of ${subject} back to zero? This cannot be undone.`)) return;
       await ask("usage/reset", json);
       onReset();
     };
     fill(result,
       mask && h("p", "Where values are masked, this one is ", h("code", mask), "."),
       quotas.length
-        ? [h("div.card", quotasTable(quotas)), page.canWrite && h("div", panel.button("button.danger", "Reset usage", reset))]
+        ? [h("div.card", quotasTable(quotas)),
+          page.canWrite && h("div", panel.button("button.danger", "Reset usage", reset))]
         : notice("plain", null, "No rule of ", name(json.resource), " counts that. A per-value rule needs a value."));
   }
 

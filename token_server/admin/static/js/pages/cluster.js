@@ -29,7 +29,8 @@ function nodesCard({ nodes, namespaces, time }, shown) {
   }
   return card("Nodes", listed([
     ["Node", "lead", (node) => [name(nodeName(node)),
-      h("small", node.kind === "server" ? `Server on ${node.address}` : "Embedded", node.self && ", serving this page")]],
+      h("small", node.kind === "server" ? `Server on ${node.address}` : "Embedded",
+        node.self && ", serving this page")]],
     ["Mode", "tight", (node) => badge(...MODES[node.mode])],
     ["Rule version", "text", versions],
     ["Connections", "figure", (node) => node.kind === "server" && number(node.connections)],
@@ -44,7 +45,8 @@ function clientsCard(clients, nodeOf) {
     ["Namespace", "fact", (client) => client.namespace ?? h("span.muted", "not announced")],
     ["Server", "fact", nodeOf],
     ["Connections", "figure", (client) => number(client.connections)],
-  ], clients) : empty(null, "No Sentinel client is connected. Point one at a server's token port, and it appears here."));
+  ], clients) : empty(null,
+    "No Sentinel client is connected. Point one at a server's token port, and it appears here."));
 }
 
 function sourcesCard(sources, nodeOf) {

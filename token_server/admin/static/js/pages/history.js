@@ -68,7 +68,8 @@ export function historyPage(page) {
         page.canWrite && position > 0 && act("Roll back", "to", (event) => onRollBack(event, version)),
         act("Changes", "in", () => toggle(version), { "aria-expanded": String(Boolean(diff)) }),
         act("Export", "of", () => exportRules(page.namespace, version))),
-      diff?.from === 0 && version > 1 && h("p.muted", "Earlier versions are no longer kept, so all its rules are listed."),
+      diff?.from === 0 && version > 1 &&
+        h("p.muted", "Earlier versions are no longer kept, so all its rules are listed."),
       diff && diffView(diff));
   }
 

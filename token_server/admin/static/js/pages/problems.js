@@ -5,7 +5,7 @@ import { h, refresh } from "../ui/dom.js";
 import { badge, empty, heading, name } from "../ui/parts.js";
 
 const SEVERITIES = { error: ["bad", "Error"], warning: ["warn", "Warning"], info: ["plain", "Note"] };
-const FIXED_IN_CLUSTER = ["fallback", "old-version", "source-failing"];
+const FIXED_IN_CLUSTER = ["fallback", "old-version", "silent-nodes", "source-failing"];
 
 function item({ code, severity, namespace, summary, fix }, page) {
   const target = FIXED_IN_CLUSTER.includes(code) ? "cluster" : "rules";

@@ -48,7 +48,7 @@ export function rulesPage(page) {
     const held = Object.keys(KINDS).filter((kind) => listing.counts[kind] || kind === filter.kind);
     search.hidden = !stored && !listing.totalOwn && !filter.q && !filter.kind;
     refresh(top, heading("Rules",
-      listing.version ? `${plural(stored, "rule")} in version ${listing.version}` : "Nothing is stored yet",
+      `${plural(stored, "rule")} in ${page.namespace}${listing.version ? `, version ${listing.version}` : ""}`,
       listing.version > 0 && button("button", "Export", () => exportRules(page.namespace, listing.version)),
       page.canWrite && [bringIn(), add()]));
     refresh(kinds, chips("Kind",
@@ -64,8 +64,8 @@ export function rulesPage(page) {
   function storedTable() {
     const origin = (entry) => readOnlySources(listing.sources, entry.kind).map((source) =>
       h("span.badge.warn", { title: `The next change to ${source.name} will replace this rule` }, "From a source"));
-    return table([...COLUMNS, ["", "tight", origin], ["Actions", "actions", (entry) => action("Edit", editRule, entry)]],
-      listing.entries);
+    const edit = (entry) => action("Edit", editRule, entry);
+    return table([...COLUMNS, ["", "tight", origin], ["Actions", "actions", edit]], listing.entries);
   }
 
   function pager() {
@@ -83,7 +83,8 @@ export function rulesPage(page) {
       h("code", "token-server rules push FILE"), "."]);
 
   function ownRules() {
-    const state = (entry) => entry.overridden ? badge("warn", "Overridden") : h("span.muted", `on ${plural(entry.nodes, "node")}`);
+    const state = (entry) =>
+      entry.overridden ? badge("warn", "Overridden") : h("span.muted", `on ${plural(entry.nodes, "node")}`);
     const override = (entry) => !entry.overridden && action("Override", overrideRule, entry);
     return card("Embedded processes' own rules", [
       table([...COLUMNS, ["State", "tight", state], ["Actions", "actions", override]], listing.own),

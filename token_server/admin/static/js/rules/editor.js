@@ -34,7 +34,8 @@ export function editRule(page, listing, entry) {
 }
 
 export function overrideRule(page, listing, entry) {
-  const note = notice("plain", null, `A stored rule replaces all of a process's own ${KINDS[entry.kind].label} rules for `,
+  const note = notice("plain", null,
+    `A stored rule replaces all of a process's own ${KINDS[entry.kind].label} rules for `,
     name(entry.name), ". Remove it, and they apply again.");
   new Editor(new Panel(), page, listing, { ...entry, key: null, title: "Override rule", note }).show();
 }

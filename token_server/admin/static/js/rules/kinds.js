@@ -71,7 +71,7 @@ function clusterConfig({ fallsBack }) {
   const averages = (values) => values.$per === "second" || values["clusterConfig.windowIntervalMs"] !== "1000";
   return [
     { ...shared, path: "clusterConfig.flowId", label: "flowId", numeric: true, more: false,
-      hint: "The id by which Java clients ask for this rule." },
+      hint: "Java clients ask by this id. Others need none." },
     { ...shared, path: "clusterConfig.thresholdType", label: "The limit is",
       choices: [[1, "The total"], [0, "Multiplied by connected clients"]] },
     { ...shared, path: "clusterConfig.windowIntervalMs", label: "Averaged over (ms)", numeric: true, initial: 1000,
