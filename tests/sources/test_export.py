@@ -7,7 +7,7 @@ from tests.support.documents import flow_rule
 from tests.support.programs import wait_until
 from token_server.rules.reader import read_data
 from token_server.sources.errors import SourceError
-from token_server.sources.export import Export
+from token_server.sources.export import Export, open_exports
 
 
 @pytest.fixture
@@ -125,3 +125,32 @@ def test_a_rule_that_is_left_out_is_named_once(redis_server, make_export, caplog
 def test_a_bad_url_is_refused(url, words):
     with pytest.raises(SourceError, match=words):
         Export(url, "shop")
+
+
+@pytest.mark.parametrize(
+    ("sources", "others", "words"),
+    [
+        (["rules.json", "redis://localhost:{}/0?key=rules"], [], "also a source"),
+        ([], ["redis://127.0.0.1:{}?key=rules&channel=other&kind=degrade"], "also another export's"),
+    ],
+)
+def test_a_key_with_another_use_is_refused(redis_server, sources, others, words):
+    sources, others = ([url.format(redis_server.port) for url in urls] for urls in (sources, others))
+    with pytest.raises(SourceError, match=words):
+        open_exports([*others, f"{redis_server.url}?key=rules&channel=shop"], sources, "shop")
+
+
+def test_another_key_or_database_is_free(redis_server):
+    sources = [f"{redis_server.url}/1?key=rules", f"{redis_server.url}?key=dashboard"]
+    (export,) = open_exports([f"{redis_server.url}?key=rules&channel=shop"], sources, "shop")
+    export.offer("shop", 1, version(5))
+    wait_for_counts(redis_server, 5)
+    export.close()
+
+
+def test_another_servers_export_is_not_read_as_a_source(redis_server, make_export, follow):
+    make_export().offer("shop", 1, version(5, flow_rule(8, 1000, period="day")))
+    wait_for_counts(redis_server, 5, 1000)
+    following = follow(f"{redis_server.url}?key=rules")
+    following.wait_for_error("exports to this key")
+    assert following.updates == []

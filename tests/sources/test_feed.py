@@ -3,10 +3,11 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
-from tests.sources.following import counts_of, document, source_threads
+from tests.sources.following import Following, counts_of, document, source_threads
 from tests.support.documents import flow_rule
 from tests.support.programs import LOOPBACK, free_port, wait_until
 from token_server.rules.errors import RuleError
@@ -52,6 +53,22 @@ def test_an_empty_list_at_the_start_clears_only_a_kind_that_is_given(follow, wri
     following = follow(write("b", []))
     assert following.updates == []
     assert "Add kind=" in following.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("published", "cleared"),
+    [(["flow", "degrade"], [Kind.FLOW]), (["degrade"], []), (["flow", "system", "degrade"], [])],
+)
+def test_an_empty_list_at_the_start_clears_the_one_kind_that_it_had_published(
+    write, caplog, published, cleared
+):
+    following = Following([write("a", []), write("b", [BREAKER])], caplog)
+    name = ", ".join(health.name for health in following.feed.health())
+    following.feed.write_back("shop", {}, name, {name: dict.fromkeys(published, "digest")})
+    with closing(following.feed):
+        following.feed.start()
+    assert [kind for kind, rules in following.rules.items() if not rules] == cleared
+    assert len(following.warnings) == (0 if cleared else 1)
 
 
 def test_new_text_with_the_same_rules_is_no_update(follow, write):

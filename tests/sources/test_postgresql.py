@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from tests.sources.daemons import Postgres
-from tests.sources.following import QUOTED_PASSWORD, counts_of
+from tests.sources.following import QUOTED_PASSWORD, counts_of, document
 from tests.support.documents import flow_rule
 from tests.support.programs import wait_until
 from tests.support.token_server import PATIENT, run_command
@@ -13,6 +13,7 @@ from tests.support.wire import Status
 from token_server.rules.models import Kind
 from token_server.rules.normal_form import to_normal_form
 from token_server.rules.reader import read_data
+from token_server.store.publishing import SourceMark
 
 pytestmark = pytest.mark.xdist_group("postgresql")
 
@@ -204,6 +205,21 @@ def test_the_version_found_at_the_start_is_not_written(postgres, follow):
     following.feed.write_back("web", read_data([{"resource": "other", "count": 1}], source="test"), None)
     following.wait_for_reads()
     assert rows(postgres) == before
+
+
+@pytest.mark.parametrize(("published_cart", "expected"), [(5, [20, 20, 4]), (4, [10, 10, 5])])
+def test_only_a_state_that_was_published_is_replaced(postgres, follow, published_cart, expected):
+    def rules(orders, cart):
+        return read_data(json.loads(document(orders=orders, cart=cart)), source="test")
+
+    following = follow(f"{postgres.url}?app=shop&write=true&interval=0.05")
+    following.wait_for(orders=10, cart=5)
+    mark = SourceMark.of(following.health.name, to_normal_form(rules(10, published_cart)))
+    for orders in (15, 20):  # The version on a server's disk, then the one in Redis.
+        following.feed.write_back("shop", rules(orders, 4), None, mark.added_to({}))
+    following.wait_for_reads()
+    assert [count for _, _, count, _ in rows(postgres, "id <= 3")] == expected
+    assert any("someone else" in warning for warning in following.warnings) == (published_cart == 4)
 
 
 @pytest.mark.parametrize(

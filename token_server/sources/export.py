@@ -3,13 +3,14 @@
 import json
 import logging
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 from token_server.rules.models import Kind, Rule, RuleSet
 from token_server.rules.values import printable
 from token_server.sources.errors import SourceError
 from token_server.sources.location import Location
-from token_server.sources.redis_client import OPTIONS, redis_client
+from token_server.sources.redis_client import OPTIONS, database_of, number_key_of, redis_client
 from token_server.sources.stock import LeftOut, translate
 
 log = logging.getLogger("token_server")
@@ -19,6 +20,37 @@ CHECK_INTERVAL = 2.0
 # time, or a store that counts from 1 again could never export.
 NUMBER_TTL = 60
 MAX_REPORTED = 100
+
+
+def open_exports(urls: Sequence[str], sources: Sequence[str], namespace: str) -> list["Export"]:
+    """Refuse a key that has another use: the export would replace it, and its translation be read as rules."""
+    taken = dict.fromkeys(
+        (place for source in sources for place in _places(Location(source))), "a source of rules"
+    )
+    for location in map(Location, urls):
+        places = _places(location)
+        if use := next((taken[place] for place in places if place in taken), None):
+            raise SourceError(
+                f"The Redis key {location.text('key')!r} is also {use}, which the export would overwrite. "
+                "Give the export a key of its own."
+            )
+        taken |= dict.fromkeys(places, "another export's")
+    return [Export(url, namespace) for url in urls]
+
+
+def _places(location: Location) -> list[tuple[object, ...]]:
+    if location.scheme not in ("redis", "rediss") or not location.text("key"):
+        return []
+    master = location.text("master")
+    return [
+        (
+            address.lower().replace("localhost:", "127.0.0.1:"),
+            master,
+            database_of(location),
+            location.text("key"),
+        )
+        for address in location.addresses(26379 if master else 6379)
+    ]
 
 
 class Export:
@@ -86,7 +118,7 @@ class Export:
 
     def _write(self, number: int, document: bytes, *, is_new: bool) -> None:
         """Write unless a later version is there. Repeating it refills a Redis that was emptied."""
-        number_key = f"{self._key}:token-server-version"
+        number_key = number_key_of(self._key)
 
         def write(transaction: Any) -> None:
             there = int(transaction.get(number_key) or 0)

@@ -4,12 +4,12 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from token_server.rules.errors import RuleError
 from token_server.rules.models import Kind, RuleSet
-from token_server.rules.normal_form import check_rule_set
+from token_server.rules.normal_form import check_rule_set, to_normal_form
 from token_server.sources.errors import SourceError
 from token_server.sources.follower import Follower, SourceHealth
 from token_server.sources.location import Location
@@ -20,6 +20,9 @@ log = logging.getLogger("token_server")
 
 START_WAIT = 3.0  # Seconds that all remote sources together may hold up a start.
 RETRY_REFUSED = 2.0  # Seconds before refused rules are offered again: their obstacle may have gone.
+
+Marks = Mapping[str, Mapping[str, str]]  # By source and kind, the digest of what it last published.
+NO_MARKS: Marks = {}
 
 
 class Update(NamedTuple):
@@ -49,6 +52,7 @@ class Feed:
         self._lock = threading.Lock()
         self._started = self._closed = False
         self._sent: dict[str, RuleSet] = {}
+        self._published: dict[str, Mapping[str, str]] = {}
         self._refused: dict[Follower, tuple[RuleSet | None, float]] = {}
         self._groups: dict[str, list[Follower]] = {}
         for follower in self._followers:
@@ -90,10 +94,14 @@ class Feed:
     def health(self) -> list[SourceHealth]:
         return [follower.health() for follower in self._followers]
 
-    def write_back(self, namespace: str, rules: RuleSet, source: str | None) -> None:
+    def write_back(self, namespace: str, rules: RuleSet, source: str | None, marks: Marks = NO_MARKS) -> None:
+        """Hear of a version: its rules, the source that made it, and what each source had published by then."""
         group = self._groups.get(namespace, [])
-        for follower in group:
-            follower.source.offer(rules, from_here=source == _name(group))
+        self._published[namespace] = published = marks.get(_name(group), {})
+        for follower in (follower for follower in group if follower.source.writable):
+            from_here, held = source == _name(group), follower.latest
+            known = held if held and not from_here and _is_among(held, published) else None
+            follower.source.offer(rules, from_here=from_here, known=known)
 
     def _send_first(self, group: list[Follower]) -> None:
         try:
@@ -148,6 +156,15 @@ class Feed:
                 joined[kind] = joined.get(kind, ()) + of_kind
         if len(group) > 1:
             check_rule_set(joined, source=_name(group))
+        if nameless := [follower for follower, rules in held.items() if rules == {}]:
+            if kind_left := self._kind_left_over(group, joined):
+                joined[kind_left] = ()
+            else:
+                for follower in (follower for follower in nameless if follower in fresh):
+                    log.warning(
+                        "%s is an empty list of no known kind, so it clears nothing. Add kind=.",
+                        follower.name,
+                    )
         if not self._partial:
             unread = {follower.source.kind for follower, rules in held.items() if rules is None}
             joined = {kind: rules for kind, rules in joined.items() if not unread & {kind, None}}
@@ -158,6 +175,19 @@ class Feed:
         for follower in fresh:
             self._refused.pop(follower, None)
             follower.accept(held[follower])
+
+    def _kind_left_over(self, group: list[Follower], joined: RuleSet) -> Kind | None:
+        """What a source that is `[]` at the start held before: the one published kind that none holds now."""
+        published = self._published.get(group[0].namespace, {})
+        claimed = {*joined, *(follower.source.kind for follower in group)}
+        left = [kind for kind in Kind if kind in published and kind not in claimed]
+        return left[0] if len(left) == 1 else None
+
+
+def _is_among(rules: RuleSet, published: Mapping[str, str]) -> bool:
+    from token_server.store.publishing import SourceMark  # A limiter never needs it.
+
+    return SourceMark.of("", to_normal_form(rules)).digests.items() <= published.items()
 
 
 def _name(group: list[Follower]) -> str:

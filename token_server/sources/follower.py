@@ -152,10 +152,6 @@ class Follower:
                 return read_document(document, source=self.name, kind=kind, cluster=cluster)
             return read_data(document, source=self.name, kind=kind, cluster=cluster)
         except KindUnknown:
-            if not self.latest:
-                log.warning(
-                    "%s is an empty list of no known kind, so it clears nothing. Add kind=.", self.name
-                )
             return dict.fromkeys(self.latest or (), ())
 
     def _fail(self, problem: str, cause: str) -> None:

@@ -50,7 +50,6 @@ class PostgresqlSource(SqlSource):
         if self.writable and not self._app:
             raise location.error("write=true works only with app=, on Sentinel's own tables")
         self._backlog = Backlog(cluster=self.cluster)
-        self._has_read = False
         self._wake = threading.Event()
         self._hangup = Hangup()
 
@@ -104,9 +103,6 @@ class PostgresqlSource(SqlSource):
         if not self._app:
             return super().to_document(rows)
         table = table_of(rows)
-        if self.writable and not self._has_read:
-            self._backlog.saw(table)
-            self._has_read = True
         return [self.to_rule({"id": ids[0], **values._asdict()}) for values, ids in table.items()]
 
     def wait(self) -> None:
@@ -117,13 +113,14 @@ class PostgresqlSource(SqlSource):
         super().stop()
         self._wake.set()
 
-    def offer(self, rules: RuleSet, *, from_here: bool) -> None:
-        if self.writable:
-            if from_here:
-                self.write_problem = None
-            self._backlog.add(cast(tuple[FlowRule, ...], rules.get(Kind.FLOW, ())), from_table=from_here)
-            if self._backlog.edit:
-                self._wake.set()
+    def offer(self, rules: RuleSet, *, from_here: bool, known: RuleSet | None) -> None:
+        if from_here:
+            self.write_problem = None
+        if known:
+            self._backlog.allow_replacing(_flow_rules(known))
+        self._backlog.add(_flow_rules(rules), from_table=from_here)
+        if self._backlog.edit:
+            self._wake.set()
 
     def _write(self, edit: Edit) -> None:
         table = None
@@ -171,6 +168,10 @@ class PostgresqlSource(SqlSource):
         if problem != self.write_problem:
             log.warning("%s", problem)
         self.write_problem = problem
+
+
+def _flow_rules(rules: RuleSet) -> tuple[FlowRule, ...]:
+    return cast(tuple[FlowRule, ...], rules.get(Kind.FLOW, ()))
 
 
 def _some(names: list[str]) -> str:

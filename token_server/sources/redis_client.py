@@ -12,11 +12,20 @@ from token_server.sources.source import TIMEOUT
 OPTIONS = ("key", "channel", "db", "password", "master", "sentinelPassword", "sslCaCerts")
 
 
-def redis_client(location: Location) -> redis.Redis:
-    """Make a client, which connects when it is first used. With `master=`, the hosts are Sentinels."""
+def database_of(location: Location) -> int:
     database = location.text("db") or location.path.strip("/") or "0"
     if not (database.isascii() and database.isdecimal()):
         raise location.error("the database must be a number; the key goes in the option key=")
+    return int(database)
+
+
+def number_key_of(key: str) -> str:
+    """Where an export keeps the number of the version that it wrote to `key`."""
+    return f"{key}:token-server-version"
+
+
+def redis_client(location: Location) -> redis.Redis:
+    """Make a client, which connects when it is first used. With `master=`, the hosts are Sentinels."""
     connection: dict[str, Any] = {
         "socket_timeout": TIMEOUT,
         "socket_connect_timeout": TIMEOUT,
@@ -26,7 +35,7 @@ def redis_client(location: Location) -> redis.Redis:
     if location.scheme == "rediss":
         connection |= {"ssl": True, "ssl_ca_certs": location.text("sslCaCerts") or None}
     login: dict[str, Any] = {
-        "db": int(database),
+        "db": database_of(location),
         "username": location.user or None,
         "password": location.password or location.text("password") or None,
     }

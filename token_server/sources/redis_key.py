@@ -1,13 +1,14 @@
 """A Redis string, read again at each message on a channel and, as messages get lost, at each interval."""
 
 import time
+from contextlib import suppress
 from typing import cast
 
 import redis
 
 from token_server.sources.errors import SourceError
 from token_server.sources.location import Location
-from token_server.sources.redis_client import OPTIONS, redis_client
+from token_server.sources.redis_client import OPTIONS, number_key_of, redis_client
 from token_server.sources.source import Source
 
 
@@ -23,9 +24,16 @@ class RedisSource(Source):
 
     def read(self) -> bytes | None:
         try:
-            return cast(bytes | None, self._client.get(self._key))
+            document = cast(bytes | None, self._client.get(self._key))
         except (redis.AuthenticationError, redis.ResponseError) as error:
             raise SourceError(f"Redis answers: {error}") from None
+        with suppress(redis.ResponseError):  # The login may be allowed the one key alone.
+            if self._client.exists(number_key_of(self._key)):
+                raise SourceError(
+                    "a token server exports to this key, and an export leaves out part of what rules mean. "
+                    "Give the export a key of its own"
+                )
+        return document
 
     def wait(self) -> None:
         if not self._channel:

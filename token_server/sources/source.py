@@ -46,5 +46,8 @@ class Source(abc.ABC):
         """From any thread: end the current wait."""
         self.stopped.set()
 
-    def offer(self, rules: RuleSet, *, from_here: bool) -> None:  # noqa: B027
-        """From any thread: hear of a new version, which a writable source then stores."""
+    def offer(self, rules: RuleSet, *, from_here: bool, known: RuleSet | None) -> None:  # noqa: B027
+        """From any thread: hear of a new version, which a writable source then stores.
+
+        `known` is a state of this source that had been published before that version was made.
+        """

@@ -134,7 +134,7 @@ class Backlog:
         previous, self._previous = self._previous, rules
         if rules == previous and not from_table:
             return
-        entries = [Entry(values_of(vars(rule)), rule.flow_id if self._cluster else None) for rule in rules]
+        entries = self._entries(rules)
         with self._lock:
             if from_table:
                 self._bases.clear()
@@ -142,10 +142,15 @@ class Backlog:
                 self.edit = Edit(rules, entries, tuple(self._bases))
             self._bases.append(entries)
 
-    def saw(self, table: Table) -> None:
-        """Let later edits replace this state, which is being published."""
+    def allow_replacing(self, rules: tuple[FlowRule, ...]) -> None:
+        """Reading a state is not enough: an edit's author knows of it only once it has been published."""
+        entries = self._entries(rules)
         with self._lock:
-            self._bases.append(entries_of(table, cluster=self._cluster))
+            if entries not in self._bases:
+                self._bases.append(entries)
+
+    def _entries(self, rules: tuple[FlowRule, ...]) -> list[Entry]:
+        return [Entry(values_of(vars(rule)), rule.flow_id if self._cluster else None) for rule in rules]
 
     def finish(self, edit: Edit, table: Table | None) -> None:
         """Be done with `edit`, written or not. `table` is what the database holds now, if that is known."""
