@@ -57,8 +57,10 @@ def answer(worker):
 def test_pacing_holds_its_rate_across_three_processes(start_workers, open_limiter, cluster, rate, calls_each):
     rule = {"resource": "a", "count": rate, "controlBehavior": "pace", "maxQueueingTimeMs": 1000 * LONG}
     rules = {"flow": [rule]}
-    # One large call puts the next turn ten minutes off, so the queue is never empty on however slow a machine.
-    assert open_limiter(**cluster, rules=rules, redis_timeout_ms=PATIENT_MS).acquire("a", round(600 * rate))
+    # One large call puts the next turn 100 s off or more, so the queue is never empty on a slow machine.
+    assert open_limiter(**cluster, rules=rules, redis_timeout_ms=PATIENT_MS).acquire(
+        "a", max(100, 100 * rate)
+    )
 
     workers = start_workers(3, "take_turns", calls_each, **cluster, rules=rules)
     turns = [turn for worker in workers for turn in answer(worker)]

@@ -102,6 +102,13 @@ def test_a_paced_call_above_a_windows_worth_pays_the_excess_after_its_turn(sleep
     assert waits == pytest.approx([0, 1, 3.1], abs=1e-5)
 
 
+def test_a_paced_call_above_a_hundred_windows_worth_is_refused_outright(manual):
+    limiter = manual(paced(10))
+    refused = limiter.acquire("a", 1001)
+    assert (refused.allowed, refused.retry_after) == (False, None)
+    assert limiter.acquire("a", 1000)
+
+
 def test_warm_up_climbs_under_load_and_cools_when_idle(manual, clock):
     limiter = manual(rate(10, control_behavior=Behavior.WARM_UP, warm_up_period_sec=5))
     assert each_second(limiter, clock, 9) == [3, 3, 3, 4, 5, 6, 9, 10, 10]
@@ -173,8 +180,16 @@ def test_timeout_bounds_the_whole_wait_of_a_paced_call(manual, clock, queueing_m
     assert limiter.acquire("a", timeout=float("inf"))
 
 
+@pytest.mark.parametrize("queueing_ms", [1, 5000])
+def test_a_paced_call_whose_turn_is_past_its_timeout_is_refused_at_once(manual, clock, queueing_ms):
+    limiter, started = manual(paced(1, max_queueing_time_ms=queueing_ms)), clock.now()
+    assert limiter.acquire("a")
+    assert not limiter.acquire("a", timeout=0.9)
+    assert clock.now() == started
+
+
 def test_a_hurried_callers_refusal_is_not_passed_on_to_a_patient_one(manual):
     limiter = manual(paced(1, max_queueing_time_ms=5000))
     assert limiter.acquire("a")
-    assert not limiter.acquire("a", timeout=0)
+    assert limiter.acquire("a", timeout=0).retry_after == pytest.approx(1, abs=0.002)
     assert limiter.acquire("a").wait == pytest.approx(1)
