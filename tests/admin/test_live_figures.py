@@ -1,6 +1,8 @@
 import contextlib
 import os
 import socket
+import subprocess
+import sys
 import time
 import zlib
 from types import SimpleNamespace
@@ -9,6 +11,7 @@ import msgpack
 import pytest
 
 from tests.admin.client import fields, ok
+from tests.deployment.layouts import Sharded, Watched
 from tests.support.documents import flow_rule, param_rule
 from tests.support.programs import wait_until
 from tests.support.wire import Status, flow, param
@@ -247,3 +250,52 @@ def test_a_node_with_a_wrong_clock_is_counted_by_rediss(redis_server, start_api,
     api.wait_for("/v1/nodes", lambda reply: len(reply["nodes"]) == 2)
     assert sum(bool(limiter.acquire("rule-1")) for _ in range(5)) == 3
     api.wait_for_totals(3, 2)
+
+
+@pytest.mark.parametrize("layout", [Sharded, Watched])
+def test_figures_and_usage_work_on_redis_cluster_and_behind_sentinels(layout, start_api):
+    with layout() as redis:
+        api = start_api("--redis", redis.url, rules={"flow": [flow_rule(1, 3, **HOUR)]})
+        with Limiter(redis.url, redis_timeout_ms=20_000) as limiter:
+            assert sum(bool(limiter.acquire("rule-1")) for _ in range(5)) == 3
+        api.wait_for_totals(3, 2)
+        assert api.read("quotas")["quotas"][0]["used"] == 3
+        assert ok(api.post("usage/reset", json={"resource": "rule-1"}))["quotas"][0]["used"] == 0
+
+
+FORKING = """
+import os, sys
+from token_server import Limiter
+
+with Limiter(sys.argv[1], redis_timeout_ms=20_000) as limiter:
+    for _ in range(3):
+        limiter.acquire("rule-1")
+    if os.fork():
+        os.wait()
+    for _ in range(10):
+        limiter.acquire("rule-1")
+"""
+
+
+def test_a_forked_worker_reports_its_own_decisions_and_not_its_parents(redis_server, start_api):
+    api = start_api("--redis", redis_server.url, rules={"flow": [flow_rule(1, 15, **HOUR)]})
+    subprocess.run([sys.executable, "-c", FORKING, redis_server.url], check=True, timeout=60)
+    api.wait_for_totals(15, 8)
+
+
+def test_a_hung_redis_leaves_the_rules_readable(redis_server, start_api):
+    api = start_api("--redis", redis_server.url, rules={"flow": [flow_rule(1, 5)]})
+    redis_server.freeze()
+    assert len(api.read("rules")["flow"]) == 1
+    api.wait_for("/v1/cluster", lambda reply: reply["fallback"])
+    assert api.save({"flow": []}).status_code == 503
+
+
+def test_a_redis_user_that_may_not_report_still_decides_exactly(redis_server, start_api):
+    redis_server.client().execute_command("ACL", "SETUSER", "default", "-@stream")
+    api = start_api("--redis", redis_server.url, rules={"flow": [flow_rule(1, 3, **HOUR)]})
+    assert api.server.connect().admitted(flow(1), 5) == 3
+    api.wait_for_totals(3, 2)
+    api.server.wait_for_log("missing from other nodes' consoles")
+    assert (api.server.log.count("WARNING"), api.read("/v1/cluster")["fallback"]) == (1, False)
+    assert "sample" not in api.server.log

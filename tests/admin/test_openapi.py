@@ -15,6 +15,9 @@ def test_schemathesis_finds_no_5xx_and_no_reply_that_breaks_the_document(redis_s
     rules = {"flow": [flow_rule(1, 5, period="day")], "param-flow": [param_rule(2, 5)]}
     api = start_api("--redis", redis_server.url, rules=rules)
     (tmp_path / "openapi.json").write_text(json.dumps(api.read("/v1/openapi.json")))
+    (tmp_path / "schemathesis.toml").write_text(
+        '[parameters]\n"header.If-Match" = "*"'
+    )  # Or no write gets in.
     command = [Path(COMMAND).with_name("schemathesis"), "run", "openapi.json", "--url", api.url]
     command += ["--header", f"Authorization: Bearer {TOKEN}", "--checks", CHECKS, "--max-examples", EXAMPLES]
     command += [
@@ -27,3 +30,4 @@ def test_schemathesis_finds_no_5xx_and_no_reply_that_breaks_the_document(redis_s
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "Traceback" not in api.server.log
+    assert api.server.log.count("is at version") > 1

@@ -37,7 +37,10 @@ class Reports:
             pipeline = self._home.client(self._nodes).pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
-            return pipeline.execute()
+            replies: list[Any] = pipeline.execute(raise_on_error=False)  # Its own error quotes the arguments.
+            if errors := [reply for reply in replies if isinstance(reply, Exception)]:
+                raise errors[0]
+            return replies
 
     def send(self, status: dict[str, Any], samples: Sequence[Sample]) -> Receipt:
         node, oldest_ms = status["id"], round((self._redis_time - KEPT_SECONDS) * 1000)
