@@ -31,7 +31,7 @@ log = logging.getLogger("token_server")
 MAX_KEPT_BYTES = 8 * 2**20
 MAX_BREAKERS = 200
 SAMPLES_PER_SEND = 30
-CLOCK_SLACK = 0.2  # Redis's clock is followed only past this, so that seconds are not cut twice.
+CLOCK_SLACK = 0.02  # Redis's clock is followed only past this, so that seconds are not cut twice.
 
 
 class _OwnRules(NamedTuple):
