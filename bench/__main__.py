@@ -8,10 +8,17 @@ import sys
 
 import pytest
 
-from bench import embedded, java_clients, startup, wire
+from bench import console, embedded, java_clients, startup, web, wire
 from bench.measure import Plan, WrongAnswers
 
-SUITES = {"wire": wire, "start": startup, "java": java_clients, "embedded": embedded}
+SUITES = {
+    "wire": wire,
+    "start": startup,
+    "java": java_clients,
+    "embedded": embedded,
+    "web": web,
+    "console": console,
+}
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from token_server.engine.gate import Call, Gate
 from token_server.engine.namespace import Tally
 from token_server.engine.rulebook import Plan, Rulebook
 from token_server.rules.enums import AuthorityStrategy
-from token_server.rules.limits import Limit, Role
+from token_server.rules.limits import Algorithm, Limit, Role
 
 MAX_QUEUE_FOR_SHADOWS = 4096  # Nobody waits for a shadow rule, so nothing else would bound its backlog.
 
@@ -46,7 +46,7 @@ class Admission:
         self._book = book
         self._tracked = tracked
         self._breakers: Sequence[Breaker] = ()
-        self._hurried: Sequence[Limit] = ()  # Paced limits whose queue the deadline cuts short.
+        self._hurried: Sequence[tuple[Limit, float]] = ()  # Paced limits, if the call has a deadline.
         self._shadows: list[list[Check]] = []
         self._slots: list[Check] = []
         self._finished = self._in_flight = False
@@ -67,11 +67,9 @@ class Admission:
             guarded = guarded or bool(plan.authorities or plan.breakers)
             for gate in plan.gates:
                 if self._tracked or not gate.meter.counts_slots:
-                    hurried = gate if deadline is None else gate.waiting_at_most(deadline - now)
-                    if hurried is not gate:
-                        self._hurried = (*self._hurried, hurried.limit)
-                    self._add_checks(plan, hurried, call, now, checks)
-
+                    self._add_checks(
+                        plan, gate if deadline is None else self._hurry(gate, deadline), call, now, checks
+                    )
         if len(plans) > 1:
             checks = list(dict.fromkeys(checks))  # A route and a group can share a name, and so their rules.
 
@@ -83,6 +81,13 @@ class Admission:
             self._hear(checks, decision)
         else:
             book.engine.ask_all(checks, call.priority, self._hear, checks)
+
+    def _hurry(self, gate: Gate, deadline: float) -> Gate:
+        time_left = deadline - self._started
+        gate = gate.waiting_at_most(time_left)
+        if gate.limit.algorithm is Algorithm.PACING:
+            self._hurried = (*self._hurried, (gate.limit, time_left))
+        return gate
 
     def _add_checks(self, plan: Plan, gate: Gate, call: Call, now: float, checks: list[Check]) -> None:
         limit = gate.limit
@@ -147,10 +152,11 @@ class Admission:
                 decision = NO_RULE
         else:
             self._let_go()
-            for limit in self._hurried:
+            for limit, time_left in self._hurried:
+                # If the call's turn is past its deadline, say when the turn is: trying again cannot help.
                 if limit.rule is decision.rule and decision.retry_after is not None:
-                    # The call's turn itself, since a caller who tries again has less time to queue.
-                    decision = decision._replace(retry_after=decision.retry_after + limit.max_wait_ms / 1000)
+                    turn = decision.retry_after + limit.max_wait_ms / 1000
+                    decision = decision._replace(retry_after=turn) if turn > time_left + 1e-6 else decision
         self.decision = decision
         if self.wake is not None:
             self.wake()

@@ -18,7 +18,8 @@ RETRY_SECONDS = 0.25
 
 
 class Publisher:
-    def __init__(self, upkeep: Upkeep) -> None:
+    def __init__(self, upkeep: Upkeep, several_sources: bool) -> None:
+        self._several_sources = several_sources
         self._upkeep = upkeep
         self._held_back: dict[str, Update] = {}
         self._retry_at = 0.0
@@ -47,7 +48,13 @@ class Publisher:
             raise StoreError("other nodes may yet put back versions that Redis has lost")
         author, message = f"token-server on {socket.gethostname()}", f"read from {source}"
         published = publish(
-            upkeep.shelf, update.namespace, update.rules, author=author, message=message, source=source
+            upkeep.shelf,
+            update.namespace,
+            update.rules,
+            author=author,
+            message=message,
+            source=source,
+            several_sources=self._several_sources,
         )
         upkeep.replica.sync(upkeep.shelf, thorough=False)
         version = published.after.version
@@ -69,9 +76,9 @@ class Publisher:
     def _hold_back(self, update: Update, error: StoreError) -> None:
         self._held_back[update.namespace] = update
         newest = self._upkeep.replica.newest(update.namespace)
-        if newest and SourceMark.of(update.source, to_normal_form(update.rules)).is_recorded_in(
-            newest.version
-        ):
+        mark = SourceMark.of(update.source, to_normal_form(update.rules), self._several_sources)
+        kinds = mark.kinds_to_replace(newest.version if newest else None)
+        if not kinds:
             self._install_newest(update.namespace)
             return
         log.warning(
@@ -79,7 +86,8 @@ class Publisher:
             printable(update.source),
             error,
         )
-        self._upkeep.node.install(update.namespace, stored=(newest.rules() if newest else {}) | update.rules)
+        changed = {kind: rules for kind, rules in update.rules.items() if kind in kinds}
+        self._upkeep.node.install(update.namespace, stored=(newest.rules() if newest else {}) | changed)
 
     def _retry(self) -> None:
         if not self._held_back or time.monotonic() < self._retry_at:

@@ -23,7 +23,7 @@ from token_server.server.flow_ids import FlowIds
 from token_server.server.http import HttpService
 from token_server.server.pump import Pump
 from token_server.server.sentinel import SentinelSession
-from token_server.sources.export import Export
+from token_server.sources.export import open_exports
 from token_server.sources.feed import Feed, Update
 from token_server.store.versions import Stored, check_namespace
 
@@ -62,7 +62,7 @@ class Service:
             self.flow_ids = FlowIds(self.node)
             self.pump = Pump(self.node, Door(settings.allow_from, settings.max_connections))
             self.feed = Feed(settings.sources, check_namespace(settings.namespace), self._on_update)
-            self.exports = [Export(url, settings.namespace) for url in settings.exports]
+            self.exports = open_exports(settings.exports, settings.sources, settings.namespace)
             self.listener = parts.enter_context(listen(settings.host, settings.port, "--port"))
             self.pump.listen(self.listener, partial(SentinelSession, self.node, self.flow_ids))
             http = HttpService(self.node, self.pump, settings.trusted_proxies)
@@ -76,7 +76,7 @@ class Service:
             self.upkeep.wait_for_start(START_SECONDS)
             if self.upkeep.denied:
                 raise self.upkeep.denied
-            self._publisher = Publisher(self.upkeep)
+            self._publisher = Publisher(self.upkeep, several_sources=len(settings.sources) > 1)
             self.feed.start()
             self._parts = parts.pop_all()
 
@@ -92,7 +92,7 @@ class Service:
             version.number,
             count,
         )
-        self.feed.write_back(version.namespace, rules, version.source)
+        self.feed.write_back(version.namespace, rules, version.source, version.sources)
         for export in self.exports:
             export.offer(version.namespace, version.number, rules)
 

@@ -43,13 +43,18 @@ class SourceMark(NamedTuple):
 
     source: str
     digests: dict[str, str]
+    is_several: bool  # Then a change to one kind leaves the others, which other sources hold, alone.
 
     @classmethod
-    def of(cls, source: str, form: NormalForm) -> "SourceMark":
-        return cls(source, {kind: digest_of(pack_content({kind: rules})) for kind, rules in form.items()})
+    def of(cls, source: str, form: NormalForm, is_several: bool = False) -> "SourceMark":
+        return cls(
+            source, {kind: digest_of(pack_content({kind: rules})) for kind, rules in form.items()}, is_several
+        )
 
-    def is_recorded_in(self, version: Version) -> bool:
-        return self.digests.items() <= version.sources.get(self.source, {}).items()
+    def kinds_to_replace(self, version: Version | None) -> set[str]:
+        recorded = version.sources.get(self.source, {}) if version else {}
+        changed = {kind for kind, digest in self.digests.items() if recorded.get(kind) != digest}
+        return set(self.digests) if changed and not self.is_several else changed
 
     def added_to(self, sources: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
         others = [item for item in sources.items() if item[0] != self.source]
@@ -84,16 +89,20 @@ def publish(
     message: str = "",
     if_version: int | None = None,
     source: str | None = None,
+    several_sources: bool = False,
 ) -> Published:
     """Replace the kinds that `rules` holds.
 
     No version is added if nothing changes or, given a `source`, if this is what it last published.
     """
     form = to_normal_form(rules)
-    mark = SourceMark.of(source, form) if source else None
-    return _commit(
-        shelf, namespace, lambda current: current | form, author, message, if_version, mark, merges=True
-    )
+    mark = SourceMark.of(source, form, several_sources) if source else None
+
+    def merge(before: Stored | None) -> NormalForm:
+        kinds = mark.kinds_to_replace(before.version if before else None) if mark else form
+        return (before.normal_form() if before else {}) | {kind: form[kind] for kind in kinds}
+
+    return _commit(shelf, namespace, merge, author, message, if_version, mark, merges=True)
 
 
 def roll_back(
@@ -114,7 +123,7 @@ def roll_back(
 def _commit(
     shelf: Shelf,
     namespace: str,
-    edit: Callable[[NormalForm], NormalForm],
+    edit: Callable[[Stored | None], NormalForm],
     author: str,
     message: str,
     if_version: int | None,
@@ -138,9 +147,9 @@ def _commit(
                 f"version {number} of namespace {printable(namespace)} is missing or damaged. A running node that "
                 f"has it puts it back within seconds; to go on without it, give --if-version {number}"
             )
-        if before and is_whole and mark and mark.is_recorded_in(before.version):
+        if before and is_whole and mark and not mark.kinds_to_replace(before.version):
             return Published(before, before)
-        form = edit(before.normal_form() if before else {})
+        form = edit(before)
         if (count := sum(map(len, form.values()))) > MAX_RULES:
             raise RuleError(
                 f"would hold {count:,} rules, and the most is {MAX_RULES:,}", f"namespace {namespace}"
