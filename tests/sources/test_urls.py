@@ -33,6 +33,7 @@ def refusal(*urls):
         ("mysql://h/db?table=t&write=true", "unknown option 'write'"),
         ("mysql://h/db?table=t&kind=degrade", "holds flow rules"),
         ("postgresql://h/db?table=t&write=true", "only with app="),
+        ("mysql://h/db?table=t&user=me", "login goes before the host"),
         ("nacos://h", "add the option dataId="),
         ("zookeeper://h", "add the path"),
         ("etcd://h?key=k&a%0Ab=1", "unknown option"),
@@ -56,6 +57,11 @@ def test_a_bad_url_gives_one_line_with_the_cause(url, words):
         "ftp://root:hunter@h/rules",
         "jdbc:mysql://root:hunter@h/db?table=t",
         "mysql:/root:hunter@h/db?table=t",
+        "mysql//root:hunter@h/db?table=t",
+        "root:hunter@h/db?table=t",
+        "mysql://h/db?table=t&password=two&hunter",
+        "mysql://h/db?table=t?password=hunter",
+        "mysql://h/db&password=hunter&table=t",
     ],
 )
 def test_a_refusal_does_not_show_the_password(url):
@@ -70,6 +76,9 @@ def test_a_refusal_does_not_show_the_password(url):
         ("consul://h?key=a/b&token=hunter", "consul://h?key=a/b&token=***"),
         ("nacos://a,b:1?data_id=d&interval=1", "nacos://a,b:1?data_id=d"),
         ("https://h/r.json?sig=hunter&kind=flow", "https://h/r.json?kind=flow&sig=***"),
+        ("redis://h?key=k?password=hunter&db=1", "redis://h?db=1&key=k?password=***"),
+        ("mysql://h/db;password=hunter?table=t", "mysql://h/db;password=***?table=t"),
+        ("/srv/app@2/rules.json", "/srv/app@2/rules.json"),
         ("https://h/r.json?hunter", "https://h/r.json?***"),
     ],
 )

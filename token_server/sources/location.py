@@ -21,6 +21,9 @@ URL = re.compile(
 HOST = re.compile(r"(?P<host>\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::(?P<port>[0-9]{1,5}))?")
 PATH_WITH_OPTIONS = re.compile(r"(?P<path>[^?]+)\?(?P<query>\w+=.*)")
 SECRET_OPTION = re.compile("password|secret|token")
+# A secret option that a wrong separator has made part of a path or of another option's value.
+STRAY_SECRET = re.compile(rf"([?;&#\s]\w*(?:{SECRET_OPTION.pattern})=)[^&\s]+", re.IGNORECASE)
+LOGIN_WITHOUT_SCHEME = re.compile(r"^[\w+]+:/.*@|:[^/\\]*@")
 ESCAPE_HINT = "In a password, write / as %2F, ? as %3F and @ as %40."
 MASK = "***"
 
@@ -35,7 +38,7 @@ class Location:
         if isinstance(given, str):
             if url := URL.fullmatch(given.strip()):
                 self._split(url)
-            elif "://" in given or re.match(r"[\w+]+:/.*@", given):
+            elif "://" in given or LOGIN_WITHOUT_SCHEME.search(given):
                 raise SourceError("A source's URL must start with its scheme and ://, as in mysql://host/db.")
             elif with_options := PATH_WITH_OPTIONS.fullmatch(given):
                 self.path, self.query = with_options.groups()
@@ -65,17 +68,19 @@ class Location:
     def name(self) -> str:
         """The same text on every node, with no login and no value that may be a secret."""
         if self.scheme == "file":
-            return self.path
+            return _without_stray_secrets(self.path)
         # A source under a new name is published anew, which a change of its interval must not cause.
         pairs = [(option, value) for option, value in self.pairs if fold(option) != "interval"]
         shown = "&".join(sorted(self._shown(option, value) for option, value in pairs))
         hosts = ",".join(f"{host}:{port}" if port else host for host, port in self.hosts)
-        return printable(f"{self.scheme}://{hosts}{self.path}" + (f"?{shown}" if shown else ""))
+        return printable(
+            f"{self.scheme}://{hosts}{_without_stray_secrets(self.path)}" + (f"?{shown}" if shown else "")
+        )
 
     def _shown(self, option: str, value: str) -> str:
         if fold(option) not in self._known:  # It may be anything, such as a URL's signature.
             return f"{option}={MASK}" if value else MASK
-        return f"{option}={MASK if SECRET_OPTION.search(fold(option)) else value}"
+        return f"{option}={MASK if SECRET_OPTION.search(fold(option)) else _without_stray_secrets(value)}"
 
     def redact(self, text: str) -> str:
         """Make a driver's or a server's words fit for a log."""
@@ -83,7 +88,7 @@ class Location:
         for secret in filter(None, [self.password, *secrets]):
             for form in (secret, quote(secret, safe="")):
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(form)}(?![A-Za-z0-9])", MASK, text)
-        return printable(" ".join(text.split()))
+        return printable(_without_stray_secrets(" ".join(text.split())))
 
     def addresses(self, default_port: int) -> list[str]:
         return [f"{host}:{port or default_port}" for host, port in self.hosts]
@@ -101,11 +106,17 @@ class Location:
         """Say which options exist here. Any other is an error, unless `others` are somebody else's."""
         self._known = {fold(option) for option in options}
         given = [fold(option) for option, _ in self.pairs]
-        for option, _ in self.pairs:
+        for (option, value), previous in zip(self.pairs, ["", *given], strict=False):
             if fold(option) in self._known:
                 if given.count(fold(option)) > 1:
                     raise self.error(f"the option {option!r} is given twice")
-            elif not others:
+            elif others:
+                continue
+            elif SECRET_OPTION.search(previous) and not value:  # It may be the rest of that secret.
+                raise self.error(f"in the value of {previous}, write & as %26")
+            elif fold(option) in ("user", "username") and self.hosts:
+                raise self.error("the login goes before the host, as in user:password@host")
+            else:
                 near = difflib.get_close_matches(option, options, n=1)
                 hint = f"Did you mean {near[0]}?" if near else f"The options are {', '.join(options)}."
                 raise self.error(f"unknown option {option!r}. {hint}")
@@ -143,3 +154,7 @@ class Location:
             return Kind(self.text("kind")) if self.text("kind") else None
         except ValueError:
             raise self.error(f"kind must be one of {', '.join(kind.value for kind in Kind)}") from None
+
+
+def _without_stray_secrets(text: str) -> str:
+    return STRAY_SECRET.sub(rf"\g<1>{MASK}", text)
