@@ -5,6 +5,7 @@ from enum import Enum
 from functools import cache
 from typing import Any, TypeVar, get_args
 
+from token_server.rules.collector import full_collections_deferred
 from token_server.rules.enums import Kind
 from token_server.rules.errors import Fault, RuleError
 from token_server.rules.fields import MAX_EXACT_FLOAT, Model, java_name
@@ -70,6 +71,7 @@ def _plain(value: Any) -> Any:
     return to_fields(value)
 
 
+@full_collections_deferred()
 def from_normal_form(data: Mapping[str, Any]) -> RuleSet:
     """Load what `to_normal_form` wrote, in any release.
 

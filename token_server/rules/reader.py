@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, TypeGuard
 
 from token_server.rules.bounds import MAX_BYTES, TOO_BIG, expand
+from token_server.rules.collector import full_collections_deferred
 from token_server.rules.entries import Entry, show, unwrap
 from token_server.rules.enums import Kind
 from token_server.rules.errors import Fault, KindUnknown, RuleError
@@ -26,6 +27,7 @@ _WRONG_SHAPE = "must be a list of rules, or an object keyed by kind, in JSON or 
 _MAX_ENCODINGS = 3
 
 
+@full_collections_deferred()
 def read_document(
     content: bytes | str, *, source: str, kind: Kind | None = None, cluster: bool = False
 ) -> RuleSet:
@@ -39,6 +41,7 @@ def read_document(
     return read_data(data, source=source, kind=kind, cluster=cluster)
 
 
+@full_collections_deferred()
 def read_data(data: object, *, source: str, kind: Kind | None = None, cluster: bool = False) -> RuleSet:
     """Read a mapping keyed by kind, a bare list or one bare rule; rules may be mappings or typed models.
 
