@@ -13,7 +13,8 @@ from tests.support.wire import Status
 from token_server.rules.models import Kind
 from token_server.rules.normal_form import to_normal_form
 from token_server.rules.reader import read_data
-from token_server.store.publishing import SourceMark
+from token_server.store.disk_shelf import DiskShelf
+from token_server.store.publishing import publish
 
 pytestmark = pytest.mark.xdist_group("postgresql")
 
@@ -208,15 +209,17 @@ def test_the_version_found_at_the_start_is_not_written(postgres, follow):
 
 
 @pytest.mark.parametrize(("published_cart", "expected"), [(5, [20, 20, 4]), (4, [10, 10, 5])])
-def test_only_a_state_that_was_published_is_replaced(postgres, follow, published_cart, expected):
+def test_only_a_state_that_was_published_is_replaced(postgres, follow, tmp_path, published_cart, expected):
     def rules(orders, cart):
         return read_data(json.loads(document(orders=orders, cart=cart)), source="test")
 
     following = follow(f"{postgres.url}?app=shop&write=true&interval=0.05")
     following.wait_for(orders=10, cart=5)
-    mark = SourceMark.of(following.health.name, to_normal_form(rules(10, published_cart)))
+    published = publish(
+        DiskShelf(tmp_path), "shop", rules(10, published_cart), author="", source=following.health.name
+    )
     for orders in (15, 20):  # The version on a server's disk, then the one in Redis.
-        following.feed.write_back("shop", rules(orders, 4), None, mark.added_to({}))
+        following.feed.write_back("shop", rules(orders, 4), None, published.after.version.sources)
     following.wait_for_reads()
     assert [count for _, _, count, _ in rows(postgres, "id <= 3")] == expected
     assert any("someone else" in warning for warning in following.warnings) == (published_cart == 4)
@@ -295,3 +298,25 @@ def test_a_push_and_its_rollback_reach_the_table_through_two_servers(
         wait_until(lambda client=client: client.flow(3).status is Status.BLOCKED, interval=0.5)
         assert "not written back" not in server.log
     assert len(json.loads(rules_command("history", "--json"))) == 6
+
+
+def test_a_server_started_without_redis_writes_no_older_push_over_the_table(
+    postgres, redis_server, start_server, tmp_path
+):
+    source = f"{postgres.url}?app=shop&write=true&interval=0.1"
+    server = start_server("--redis", redis_server.url, "--rules", source, *PATIENT)
+    server.wait_for_log("at version 1")
+    server.stop()
+    (tmp_path / "edit.json").write_text(document(orders=20, cart=5))
+    assert run_command("rules", "push", tmp_path / "edit.json", "--redis", redis_server.url).returncode == 0
+    redis_server.client().save()
+    redis_server.kill()
+    postgres.sql(f"UPDATE {RULES} SET count = 6 WHERE id = 3")
+    edited = rows(postgres)
+
+    server.start()
+    server.wait_for_log("on this server only")
+    redis_server.start()
+    server.wait_for_log("someone else changed the table")
+    server.wait_for_log("at version 3")
+    assert rows(postgres) == edited

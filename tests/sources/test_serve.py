@@ -75,11 +75,21 @@ def test_a_source_replaces_only_its_kinds_and_a_restart_undoes_no_push(redis_ser
     assert len(json.loads(rules_command(redis_server, "show", "--json"))["degrade"]) == 1
 
 
+def test_a_file_emptied_while_the_server_was_stopped_clears_its_kind(redis_server, start_server):
+    server = start_server("--redis", redis_server.url, *PATIENT, rules=json.loads(hourly(1)))
+    server.wait_for_log("version 1")
+    server.stop()
+    server.rules_file.write_text("[]")
+    server.start()
+    server.wait_for_log("version 2, with 0 rules")
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
         (("--rules", "redis://:hunter2@127.0.0.1?key=k&chanel=c"), "Did you mean channel?"),
         (("--export", "redis://:hunter2@127.0.0.1?key=k"), "add the option channel="),
+        (("--rules", "redis://127.0.0.1?key=k", "--export", "redis://localhost?key=k&channel=c"), "a source"),
     ],
 )
 def test_a_bad_url_stops_the_server_with_one_line(arguments, words):

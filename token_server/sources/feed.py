@@ -185,9 +185,10 @@ class Feed:
 
 
 def _is_among(rules: RuleSet, published: Mapping[str, str]) -> bool:
-    from token_server.store.publishing import SourceMark  # A limiter never needs it.
+    from token_server.store.versions import digest_of, pack_content  # A limiter never needs these.
 
-    return SourceMark.of("", to_normal_form(rules)).digests.items() <= published.items()
+    form = to_normal_form(rules)
+    return all(published.get(kind) == digest_of(pack_content({kind: form[kind]})) for kind in form)
 
 
 def _name(group: list[Follower]) -> str:
