@@ -12,7 +12,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # They would show locals, and so passwords.
 )
-app.command()(serve.serve)
+app.command(context_settings={"allow_extra_args": True})(serve.serve)
 app.add_typer(rules.app, name="rules")
 app.command()(status.status)
 app.command()(quotas.usage)

@@ -9,6 +9,8 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import quote
 
+import typer
+
 from token_server.cli.logs import set_up_logging
 from token_server.cli.options import Namespace, Redis, StateDir, option
 from token_server.rules.values import printable
@@ -46,6 +48,7 @@ Timeout = Annotated[
 
 
 def serve(
+    context: typer.Context,
     redis: Redis = None,
     rules: Sources = None,
     export: Exports = None,
@@ -67,6 +70,8 @@ def serve(
     from token_server.admin.service import Admin
     from token_server.server.service import Service, Settings, listen
 
+    if context.args:  # Not echoed, as it is most likely a URL with a password.
+        raise ValueError("serve takes only options; put --redis or --rules before a URL or a file")
     set_up_logging(json_lines=log_format == "json")
     settings = Settings(
         redis=redis,

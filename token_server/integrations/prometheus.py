@@ -21,7 +21,7 @@ class LimiterCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         metrics: dict[str, Metric] = {}
         for limiter in self._limiters:
-            for name, kind, text, points in families(limiter._member.node):
+            for name, kind, text, points in families(limiter.passage.node):
                 metric = metrics.setdefault(name, Metric(name, text, kind))
                 for suffix, labels, value in points:
                     metric.add_sample(name + suffix, dict(labels), value)

@@ -26,11 +26,11 @@ class Passage:
         self._gates: dict[str, Gate] = {}  # Of the resources that one limit decides alone.
         self.breaker_listeners: list[Callable[[BreakerChange], object]] = []
         self._member = member
-        self._node = member.node
+        self.node = member.node
         self._waiter = AsyncWaiter()
         self._lock = member.node.lock
         self._now = member.node.clock.now
-        self._node.on_install = self._gates.clear
+        self.node.on_install = self._gates.clear
 
     def ask_simply(self, resource: str, count: int, args: Sequence[object]) -> Decision | Question | None:
         """The hot path, for a call that one counter decides. None means that it must go through `admit`."""
@@ -47,18 +47,18 @@ class Passage:
                 return None
             if (decision := counter.decide(count, now)) is not None:
                 return decision
-            if self._node.closed:
+            if self.node.closed:
                 return None
             question = Question()
-            self._node.engine.ask(counter, count, False, question.hear, None)
+            self.node.engine.ask(counter, count, False, question.hear, None)
             return question
 
     def wait(self, question: Question) -> Decision:
         with self._lock:
-            return self._node.exchange.wait(question)
+            return self.node.exchange.wait(question)
 
     async def wait_async(self, pending: Pending) -> Decision:
-        node = self._node
+        node = self.node
         with self._lock:
             if node.engine.has_work_here():
                 node.engine.decide_here(self._now())
@@ -69,13 +69,13 @@ class Passage:
 
     def wait_until_awake(self) -> None:
         while self._member.unsettled and self._member.wake():
-            self._node.clock.sleep(WAKE_POLL_SECONDS)
+            self.node.clock.sleep(WAKE_POLL_SECONDS)
 
     def admit(
         self, target: Target, call: Call, tracked: bool, deadline: float | None = None
     ) -> tuple[Decision, Admission]:
         """Decide a call and wait out any pacing. If it is tracked and allowed, `finish` it afterwards."""
-        node = self._node
+        node = self.node
         if self._member.unsettled:
             self.wait_until_awake()
         admission = None
@@ -97,7 +97,7 @@ class Passage:
     async def admit_async(
         self, target: Target, call: Call, tracked: bool, deadline: float | None = None
     ) -> tuple[Decision, Admission]:
-        node = self._node
+        node = self.node
         while self._member.unsettled and self._member.wake():
             await node.clock.sleep_async(WAKE_POLL_SECONDS)
         with node.lock:
@@ -116,7 +116,7 @@ class Passage:
         return self._conclude(decision, admission), admission
 
     def _begin(self, target: Target, call: Call, tracked: bool, deadline: float | None) -> Admission:
-        node = self._node
+        node = self.node
         if node.closed:
             raise RuntimeError("this limiter is closed")
         book, now = node.books[self._member.namespace], node.clock.now()
@@ -140,7 +140,7 @@ class Passage:
 
     def finish(self, admission: Admission, failed: bool | None) -> None:
         """End a call. `failed` is None if it was cancelled. This never waits for Redis."""
-        node = self._node
+        node = self.node
         if admission.holds_something():
             with node.lock:
                 admission.finish(failed, node.clock.now())

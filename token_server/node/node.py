@@ -54,7 +54,7 @@ class Node:
         self.closed = False
         # Reentrant, as the collector may finish an abandoned call in the middle of another.
         self.lock = threading.RLock()
-        self._own: dict[str, RuleSet] = {}
+        self.own_rules: dict[str, RuleSet] = {}
         self._stored: dict[str, RuleSet] = {}
         self._assemble(Engine(self.home.lanes if self.home else 0, timeout, clock.wall_offset))
 
@@ -74,8 +74,8 @@ class Node:
             if stored is not None:
                 self._stored[namespace] = stored
             if own is not None:
-                self._own[namespace] = own
-            index = RuleIndex(overlay(self._own.get(namespace, {}), self._stored.get(namespace, {})))
+                self.own_rules[namespace] = own
+            index = RuleIndex(overlay(self.own_rules.get(namespace, {}), self._stored.get(namespace, {})))
             if index.groups:
                 from token_server.gateway.groups import group_matcher
 

@@ -121,7 +121,7 @@ class Reporter:
             reports.put_own_rules(self._own.digest, self._own.body)
 
     def _follow_own_rules(self) -> None:
-        rules = self._node._own.get(self._node.namespace or "")
+        rules = self._node.own_rules.get(self._node.namespace or "")
         if rules and rules is not self._own.rules:
             masked = {kind: tuple(map(_with_masks, of_kind)) for kind, of_kind in rules.items()}
             content = pack_content(to_normal_form(masked))
