@@ -11,6 +11,7 @@ from token_server.gateway.forwarded import ForwardedRequest
 from token_server.gateway.groups import GroupMatcher
 from token_server.gateway.paths import normalise, raw_readings
 from token_server.gateway.proxies import TrustedProxies
+from token_server.rules.patterns import compile_pattern
 
 
 def groups_of(path, *documents):
@@ -62,14 +63,42 @@ def test_a_path_is_in_each_matching_group_once():
 
 def test_patterns_that_would_make_a_backtracking_matcher_run_for_ever_are_answered():
     slow = [group("regex", "/(a+)+b", how="regex"), group("ant", "/**/a" * 20 + "/b", "/" + "*a" * 20 + "b")]
-    assert groups_of("/" + "a" * 30_000, *slow) == groups_of("/a" * 30_000, *slow) == []
+    assert groups_of("/" + "a" * 8000, *slow) == groups_of("/a" * 4000, *slow) == []
 
 
-def test_more_patterns_than_fit_one_automaton_all_match(monkeypatch):
-    monkeypatch.setattr(groups, "MAX_AUTOMATON_BYTES", 200_000)
-    matcher = GroupMatcher(ApiGroup.model_validate(group(f"g{n}", f"/**/s{n}/*")) for n in range(500))
-    assert len(matcher._automata) > 1
-    assert all(matcher.groups_of([f"/x/s{n}/y"]) == [f"g{n}"] for n in range(500))
+def test_a_path_past_the_limit_is_refused():
+    with pytest.raises(ValueError, match="over 8192 characters"):
+        groups_of("/" + "a" * 8192, group("g", "/b"))
+
+
+def test_a_pattern_too_large_to_compile_leaves_the_others_working(monkeypatch, caplog):
+    monkeypatch.setattr(groups, "MAX_PATTERN_BYTES", 100_000)
+    documents = [group("huge", "/" + "*a?" * 10_000), *(group(f"g{n}", f"/**/s{n}/*") for n in range(9))]
+    assert groups_of("/x/s0/y", *documents) == ["g0"]
+    assert groups_of("/x/s8/y", *documents) == ["g8"]
+    assert "API group huge is too large" in caplog.text
+
+
+REGEXES = [
+    ".*",
+    "/A.*",
+    "(?i)/ab.*",
+    "/İ+",
+    "/ẞ|/K.",
+    "(?i)/k",
+    "/.*Σ",
+    "/[aA]/?",
+    r"\Q/a.",
+    r"\Q/\E\\Q",
+    "^/a$",
+]
+
+
+@given(st.text("/aAbİiẞßKk\u212aΣς.\\Q", max_size=3), st.sets(st.sampled_from(REGEXES), min_size=1))
+def test_groups_match_together_as_their_patterns_do_alone(rest, regexes):
+    matcher = GroupMatcher(ApiGroup.model_validate(group(each, each, how="regex")) for each in regexes)
+    alone = sorted(each for each in regexes if compile_pattern(each).fullmatch("/" + rest))
+    assert matcher.groups_of(["/" + rest]) == alone
 
 
 @given(st.text("/.a%2Fe;\n", max_size=20))

@@ -90,6 +90,7 @@ def test_repeating_a_parameter_does_not_dodge_its_limit(make_app):
     app = make_app({"gw-flow": [hourly("/users/me", 1, paramItem=by("url-param", "k"))]})
     queries = ("k=a", "k=b&k=a", "k=a&k=c", "k=b", "&".join(f"k={n}" for n in range(101)))
     assert statuses(app, *(f"/users/me?{query}" for query in queries)) == [200, 429, 429, 200, 400]
+    assert statuses(app, "/users/me?" + "a&" * 1000) == [400]
 
 
 @pytest.mark.parametrize(("trusted", "second"), [((), 429), (["10.0.0.0/8"], 429), (["127.0.0.1"], 200)])

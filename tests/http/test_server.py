@@ -244,3 +244,11 @@ def test_a_bad_trusted_proxy_stops_the_start():
     result = run_command("serve", "--trusted-proxies", "proxy.example")
     assert result.returncode != 0
     assert "'proxy.example' is neither" in result.stderr
+
+
+def test_a_hung_redis_still_leaves_an_answer_within_the_limit(start_server, redis_server):
+    server = start_server("--redis", redis_server.url, rules={"gw-flow": [hourly("a", 2)]})
+    redis_server.freeze()
+    with httpx.Client(base_url=server.http_url + BASE, trust_env=False, timeout=30) as client:
+        assert acquire(client, "a").json().items() >= {"allowed": True, "degraded": True}.items()
+        assert [check(client, "route=a").status_code for _ in range(2)] == [200, 429]

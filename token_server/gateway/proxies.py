@@ -12,6 +12,7 @@ MAX_REMEMBERED_ADDRESSES = 4096
 MAX_ADDRESS_LENGTH = 100
 MAX_HOPS = 32
 
+_PLAIN_IPV4 = re.compile(r"(?:[0-9]{1,3}\.){3}[0-9]{1,3}")
 _WITH_PORT = re.compile(r"\[(.*)\](?::\d+)?|([^:]*):\d+")
 
 
@@ -48,6 +49,8 @@ class TrustedProxies:
 
     def _read_address(self, text: str) -> tuple[str, bool]:
         """Return an address's one spelling, and whether it is trusted."""
+        if not self._networks and _PLAIN_IPV4.fullmatch(text):
+            return text, False  # Most are, and `ip_address` costs a third of a decision.
         if with_port := _WITH_PORT.fullmatch(text):
             text = with_port[1] or with_port[2] or ""
         try:

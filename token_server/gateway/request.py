@@ -1,7 +1,7 @@
 """An HTTP request as gateway rules see it, whichever server or proxy it came through."""
 
+import re
 from collections.abc import Iterable, Sequence
-from http.cookies import SimpleCookie
 from urllib.parse import parse_qsl
 
 from token_server.gateway.paths import readings
@@ -13,13 +13,14 @@ from token_server.rules.patterns import compile_pattern
 Headers = Iterable[tuple[bytes, bytes]]
 
 MAX_COPIES = 100  # Each takes a counter.
+MAX_PARAMETERS = 1000
 
 _MISSING = (b"",)  # Requests that lack a field share the counter of the empty value.
-_decode_cookie = SimpleCookie().value_decode
+_COOKIE_ESCAPE = re.compile(r"\\(?:([0-3][0-7]{2})|(.))")
 
 
-class TooManyValues(ValueError):
-    pass
+class TooLarge(ValueError):
+    """A part of the request is past a limit, so that the request cannot be counted."""
 
 
 class Request:
@@ -81,13 +82,15 @@ class Request:
         return [value.strip() for key, value in self._headers if key.lower() == wanted]
 
     def _parameter_values(self, name: str) -> list[bytes]:
+        if self._query.count(b"&") >= MAX_PARAMETERS:
+            raise TooLarge(f"the query has over {MAX_PARAMETERS} parameters")
         fields = parse_qsl(self._query.decode(errors="replace"), keep_blank_values=True)
         return [value.encode() for key, value in fields if key == name]
 
     def _cookie_values(self, name: str) -> list[bytes]:
         cookies = b";".join(self._header_values("cookie")).decode(errors="replace").split(";")
         fields = (cookie.partition("=") for cookie in cookies)
-        return [_decode_cookie(value.strip())[0].encode() for key, _, value in fields if key.strip() == name]
+        return [_unquoted(value.strip()).encode() for key, _, value in fields if key.strip() == name]
 
     def _host_values(self) -> list[bytes]:
         return self._header_values("host")
@@ -109,8 +112,15 @@ class Request:
 
 def _distinct(values: list[bytes], field: str) -> list[bytes]:
     if len(values := list(dict.fromkeys(values))) > MAX_COPIES:
-        raise TooManyValues(f"{field} has {len(values)} different values; the most is {MAX_COPIES}")
+        raise TooLarge(f"{field} has {len(values)} different values; the most is {MAX_COPIES}")
     return values
+
+
+def _unquoted(cookie: str) -> str:
+    """As `http.cookies` does, which takes quadratic time before Python 3.11.10."""
+    if len(cookie) < 2 or not cookie[0] == cookie[-1] == '"':
+        return cookie
+    return _COOKIE_ESCAPE.sub(lambda escape: escape[2] or chr(int(escape[1], 8)), cookie[1:-1])
 
 
 def _host_name(host: bytes) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 from token_server.engine.decision import Decision
 from token_server.gateway.checks import checks_for
 from token_server.gateway.proxies import TrustedProxies
-from token_server.gateway.request import Request, TooManyValues
+from token_server.gateway.request import Request, TooLarge
 from token_server.gateway.responses import Response, problem, refusal
 from token_server.integrations import routes
 from token_server.integrations.visit import FIRST_ERROR_STATUS, Visit
@@ -68,7 +68,7 @@ class LimiterMiddleware:
             # A WebSocket's life is no response time, so only its handshake is checked.
             target, call = checks_for(request, route, origin, inbound=True)
             decision, admission = await self._passage.admit_async(target, call, is_http)
-        except TooManyValues as error:
+        except TooLarge as error:
             return await _respond(problem(400, str(error)), scope, send)
         if not decision.allowed:
             return await self._refuse(decision, scope, receive, send)
