@@ -24,7 +24,7 @@ from tests.support.token_server import TokenServer
 from token_server import Limiter
 from token_server.integrations.asgi import LimiterMiddleware
 
-REQUESTS_PER_STRETCH = 200
+REQUESTS_PER_STRETCH = 640
 WARM_UP_SECONDS = 0.2
 CONNECTIONS = 64
 FEW_GROUPS, MANY_GROUPS = 10, 1000
@@ -35,8 +35,8 @@ Row = tuple[str, str, str, str]  # What is compared, the peer's figure, ours, an
 _serial_numbers = itertools.count()
 
 
-def microseconds_each(app: Any, scopes: Scopes, plan: Plan) -> float:
-    """Call an ASGI application directly, one request at a time, so that no server's cost hides the limiter's."""
+def microseconds_each(app: Any, scopes: Scopes, plan: Plan, tasks: int = 1) -> float:
+    """Call an ASGI application directly, so that no server's cost hides the limiter's."""
 
     async def receive() -> dict[str, Any]:
         return {"type": "http.request"}
@@ -45,13 +45,16 @@ def microseconds_each(app: Any, scopes: Scopes, plan: Plan) -> float:
         if message.get("status", 200) != 200:
             raise WrongAnswers(f"a request within its limit got {message['status']}")
 
+    async def call_each(share: list[dict[str, Any]]) -> None:
+        for scope in share:
+            await app(scope, receive, send)
+
     async def call_for(duration: float) -> float:
         calls, seconds = 0, 0.0
         while seconds < duration:
             stretch = list(itertools.islice(scopes, REQUESTS_PER_STRETCH))
             started = time.perf_counter()
-            for scope in stretch:
-                await app(scope, receive, send)
+            await asyncio.gather(*(call_each(stretch[task::tasks]) for task in range(tasks)))
             seconds += time.perf_counter() - started
             calls += len(stretch)
         return seconds / calls * 1e6
@@ -61,28 +64,30 @@ def microseconds_each(app: Any, scopes: Scopes, plan: Plan) -> float:
 
 
 def guarded_run(
-    redis: RedisServer, rules: Any, guard: Callable[..., Any], scopes: Scopes, plan: Plan
+    redis: RedisServer, rules: Any, guard: Callable[..., Any], scopes: Scopes, plan: Plan, tasks: int = 1
 ) -> float:
     """Open a limiter for this run alone, so that its background work slows no other."""
     with Limiter(redis.url, rules=rules) as limiter:
-        figure = microseconds_each(guard(limiter), scopes, plan)
-        engine = limiter.passage._node.engine
+        figure = microseconds_each(guard(limiter), scopes, plan, tasks)
+        engine = limiter.passage.node.engine
         if engine.namespace("default").decisions() < REQUESTS_PER_STRETCH:
             raise WrongAnswers("no rule counted the requests")
     return figure
 
 
-def middleware(redis: RedisServer, plan: Plan, *, new_clients: bool) -> Row:
+def middleware(redis: RedisServer, plan: Plan, *, new_clients: bool, tasks: int = 1) -> Row:
     scopes = (
         scope_of(f"/users/{number}", peer=str(IPv4Address(number if new_clients else 1)))
         for number in _serial_numbers
     )
     contestants = {
-        "bare": lambda: microseconds_each(web_apps.bare(), scopes, plan),
-        OURS: lambda: guarded_run(redis, web_apps.RULES, web_apps.with_middleware, scopes, plan),
+        "bare": lambda: microseconds_each(web_apps.bare(), scopes, plan, tasks),
+        OURS: lambda: guarded_run(redis, web_apps.RULES, web_apps.with_middleware, scopes, plan, tasks),
     }
     if plan.with_peers:
-        contestants["slowapi"] = lambda: microseconds_each(web_apps.with_slowapi(redis.url), scopes, plan)
+        contestants["slowapi"] = lambda: microseconds_each(
+            web_apps.with_slowapi(redis.url), scopes, plan, tasks
+        )
     times = alternate(contestants, plan)
     added = {who: [a - b for a, b in zip(times[who], times["bare"], strict=True)] for who in times}
     return _row("us added to a request; slowapi", added.get("slowapi"), added[OURS])
@@ -145,6 +150,7 @@ def _row(figure: str, theirs: Sequence[float] | None, ours: Sequence[float]) -> 
 LOADS: dict[str, Callable[[RedisServer, Plan], Row]] = {
     "middleware": functools.partial(middleware, new_clients=False),
     "middleware-new-clients": functools.partial(middleware, new_clients=True),
+    "middleware-new-64-tasks": functools.partial(middleware, new_clients=True, tasks=CONNECTIONS),
     "acquire": functools.partial(acquire, resource="busy"),
     "acquire-new-values": functools.partial(acquire, resource="values"),
     "groups": groups,
@@ -152,7 +158,7 @@ LOADS: dict[str, Callable[[RedisServer, Plan], Row]] = {
 
 
 def run(loads: Sequence[str], plan: Plan) -> None:
-    table = Table("HTTP", {"load": 22, "figure; compared with": 39, "peer": 21, OURS: 21, "ratio": 19})
+    table = Table("HTTP", {"load": 23, "figure; compared with": 39, "peer": 21, OURS: 21, "ratio": 19})
     for name in loads:
         with RedisServer() as redis:
             table.row(name, *LOADS[name](redis, plan))
