@@ -320,3 +320,21 @@ def test_a_server_started_without_redis_writes_no_older_push_over_the_table(
     server.wait_for_log("someone else changed the table")
     server.wait_for_log("at version 3")
     assert rows(postgres) == edited
+
+
+def test_another_sources_edit_does_not_hide_that_a_push_was_not_written(postgres, follow, tmp_path):
+    def add_version(rules, source=None):
+        stored = publish(shelf, "shop", rules, author="", source=source, several_sources=True).after
+        following.feed.write_back("shop", stored.rules(), source, stored.version.sources)
+
+    shelf, breakers = DiskShelf(tmp_path / "store"), tmp_path / "breakers.json"
+    breakers.write_text("[]")
+    following = follow(f"{postgres.url}?app=shop&write=true&interval=0.05", f"{breakers}?kind=degrade")
+    following.wait_for(orders=10, cart=5)
+    name = following.updates[-1].source
+    add_version(following.rules, name)
+    add_version(read_data([{"resource": "orders", "count": 1, "period": "day"}], source="test"))
+    following.wait_for_error("cannot hold")
+    breaker = read_data({"degrade": [{"resource": "pay", "count": 5, "timeWindow": 10}]}, source="test")
+    add_version(following.rules | breaker, name)
+    assert "cannot hold" in following.health.last_error

@@ -99,7 +99,9 @@ class Feed:
         group = self._groups.get(namespace, [])
         self._published[namespace] = published = marks.get(_name(group), {})
         for follower in (follower for follower in group if follower.source.writable):
-            from_here, held = source == _name(group), follower.latest
+            # One of several sources makes a version of its own kind, which may carry pushed flow rules along.
+            flow, held = {Kind.FLOW: rules.get(Kind.FLOW, ())}, follower.latest
+            from_here = source == _name(group) and (len(group) == 1 or _is_among(flow, published))
             known = held if held and not from_here and _is_among(held, published) else None
             follower.source.offer(rules, from_here=from_here, known=known)
 
