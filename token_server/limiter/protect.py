@@ -34,7 +34,7 @@ def wrap(
     if not is_async and any(map(_is_async, (on_blocked, fallback))):
         raise TypeError("on_blocked and fallback can be async only if the protected function is")
     arguments_of = _argument_reader(function)
-    refused, failed = _answerer(on_blocked), _answerer(fallback)
+    refused, failed = answerer(on_blocked), answerer(fallback)
 
     def answer_to(entry: Entry, error: BaseException) -> Answer | None:
         if isinstance(error, Blocked) and error.decision is entry.decision:
@@ -69,7 +69,7 @@ def _is_async(function: object) -> bool:
     return callable(function) and any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-def _answerer(handler: Handler | None) -> Answer | None:
+def answerer(handler: Handler | None) -> Answer | None:
     """A handler gets the call's own arguments, and the exception too if it has a parameter named `error`."""
     if handler is None:
         return None
@@ -93,3 +93,6 @@ def _argument_reader(function: Callable[..., Any]) -> Callable[[Args, Kwargs], A
         return args[receiver:]
 
     return arguments_of
+
+
+_answerer = answerer
