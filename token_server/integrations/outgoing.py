@@ -14,7 +14,7 @@ from token_server.limiter import Limiter
 from token_server.limiter.arguments import make_call
 from token_server.limiter.blocked import Blocked
 from token_server.limiter.passage import Target
-from token_server.limiter.protect import _answerer
+from token_server.limiter.protect import answerer
 
 Handler = Callable[..., Any]
 
@@ -34,8 +34,8 @@ class OutgoingCalls:
 
     def __init__(self, limiter: Limiter, on_blocked: Handler | None, fallback: Handler | None) -> None:
         self._passage = limiter.passage
-        self._on_blocked = _answerer(on_blocked)
-        self._fallback = _answerer(fallback or on_blocked)
+        self._on_blocked = answerer(on_blocked)
+        self._fallback = answerer(fallback or on_blocked)
 
     def enter(self, url: str) -> Visit:
         resources = resources_of(url)
