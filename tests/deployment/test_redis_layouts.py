@@ -2,9 +2,12 @@
 
 import json
 import logging
+import re
+import time
 from urllib.parse import quote
 
 import pytest
+from redis import SSLConnection
 
 from tests.deployment.layouts import MASTER, Instance, Sharded, Watched, make_certificate
 from tests.support.documents import flow_rule, param_rule
@@ -54,10 +57,12 @@ def use_everything(start_server, tmp_path, caplog):
             assert all(limiter.acquire("rule-2", args=[value]) for value in VALUES)
             assert [client.admitted(param(2, value), 3) for value in VALUES] == [1] * len(VALUES)
 
+            console = f"http://{LOOPBACK}:{server.port_of('Console')}"
+            printed += succeed("status", "--server", console, "--state-dir", server.state_dir)
             printed += succeed("reset", "rule-2", "--redis", url)
             assert client.param(2, "another", *VALUES[:8]).status is Status.OK
         assert server.stop() == 0
-        assert "WARNING" not in server.log
+        assert not re.search("(WARNING|ERROR).*Redis", server.log)
         assert "hunter2" not in printed + server.banner + server.log + caplog.text + str(
             list(server.state_dir.rglob("*"))
         )
@@ -77,6 +82,13 @@ def test_the_documented_least_user_is_refused_nothing(start_redis, use_everythin
     assert redis.client().acl_log() == []
 
 
+def test_the_least_user_may_run_every_command_of_every_script():
+    scripts = "".join(path.read_text() for path in (ROOT / "lua").rglob("*.lua"))
+    needed = {f"+{command.lower()}" for command in re.findall(r'call\("(\w+)"', scripts)}
+    assert "+rename" in needed
+    assert needed <= set((ROOT / "examples" / "redis.acl").read_text().split())
+
+
 def test_a_unix_socket_with_a_password_and_a_prefix(start_redis, use_everything):
     redis = start_redis("--unixsocket", "redis.sock", password=PASSWORD)
     use_everything(f"unix://:{QUOTED}@{redis.directory}/redis.sock?prefix=shop")
@@ -88,6 +100,17 @@ def test_tls_with_a_client_certificate(certificate, use_everything):
         redis.admin.config_set("tls-auth-clients", "yes")
         files = f"ssl_ca_certs={certificate}&ssl_certfile={certificate}"
         use_everything(f"rediss://{LOOPBACK}:{redis.public_port}?{files}")
+
+
+def test_a_new_tls_connection_works_even_if_its_session_tickets_are_already_there(certificate, monkeypatch):
+    def can_read_after_a_moment(connection, can_read=SSLConnection.can_read):
+        time.sleep(0.05)
+        return can_read(connection)
+
+    monkeypatch.setattr(SSLConnection, "can_read", can_read_after_a_moment)
+    with Instance(certificate=certificate) as redis:
+        home = RedisHome(f"rediss://{LOOPBACK}:{redis.public_port}?ssl_ca_certs={certificate}", 20)
+        assert home.client("key").ping()
 
 
 def test_sentinel_with_tls_and_both_passwords(certificate, use_everything):

@@ -35,6 +35,7 @@ class RedisHome:
             "protocol": 2,
             "decode_responses": False,
             "driver_info": None,  # Announcing it takes a right that a user need not have.
+            "redis_connect_func": _log_in,
         }
         self.name = printable(_name(parsed.scheme, parsed.place, parsed.database, parsed.prefix))
         self.identity = f"{parsed.place}/{parsed.database}/{parsed.prefix}"  # The same however one logs in.
@@ -108,6 +109,15 @@ class RedisHome:
 
 class _SentinelRefused(redis.AuthenticationError):
     """Sentinels have a login of their own."""
+
+
+def _log_in(connection: Any) -> None:
+    connection.on_connect()
+    if not connection.password:
+        # A Redis that wants a password says so to a short command, but hangs up on a long one. And until
+        # a reply has been read, the pool takes TLS's session tickets for stray data and drops the connection.
+        connection.send_command("PING", check_health=False)
+        connection.read_response()
 
 
 def _name(scheme: str, place: str, database: int, prefix: str) -> str:
