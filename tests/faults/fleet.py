@@ -161,7 +161,6 @@ class Run:
     def __init__(self, fleet):
         self.events = []
         self.forgotten_at = []
-        self.checks_rate = True
         self._fleet = fleet
         self._versions = fleet.versions()
         self._recoveries = []
@@ -198,11 +197,10 @@ class Run:
             refused = {event.node for event in events if not event.allowed}
             return len(refused) == NODES and all(event.degraded == modes[event.node] for event in events)
 
-        self.until(
-            lambda values: any(map(is_as_wanted, values)),
-            f"a value decided with degraded={degraded}",
-            briefly,
-        )
+        what = f"a value decided with degraded={degraded}"
+        for events in self.until(lambda values: [*filter(is_as_wanted, values)], what, briefly):
+            for node in itertools.compress(range(NODES), modes):
+                assert admitted(events, node=node) == share(QUOTA), events
 
     def until(self, condition, what, briefly=False):
         """Go on until `condition` holds for the values that were begun and finished since now."""
@@ -214,8 +212,9 @@ class Run:
             values = History(self.events[start:]).by_value.values()
             return condition([events for events in values if len(events) == CALLS_PER_VALUE])
 
-        wait_until(is_met, PATIENCE, what=what, interval=0.05)
+        result = wait_until(is_met, PATIENCE, what=what, interval=0.05)
         time.sleep(max(0, began + form.HOLD_SECONDS * (not briefly) - time.monotonic()))
+        return result
 
     def recovered(self):
         """Say that Redis can be used again from now on."""
@@ -231,24 +230,22 @@ class Run:
         fleet = self._fleet
         self.history = history = History(self.events)
         history.check_quotas(self.forgotten_at)
-        if self.checks_rate:
-            history.check_rate(self.forgotten_at)
-        for events in history.wholly_degraded():
-            assert [admitted(events, node=node) for node in range(NODES)] == [share(QUOTA)] * NODES, events
-        history.check_answers([node.timeout for node in fleet.nodes])
-        recovery = max(map(history.recovery, self._recoveries), default=None)
-        assert (recovery or 0) < form.RECOVERY_SECONDS
+        history.check_rate(self.forgotten_at)
+        timeouts = [node.timeout for node in fleet.nodes]
+        history.check_shares(timeouts)
+        history.check_answers(timeouts)
+        recovery = max(map(history.recovery, self._recoveries), default=0)
+        assert recovery < form.RECOVERY_SECONDS
         wait_until(lambda: fleet.versions()[-len(self._versions) :] == self._versions, what="whole rules")
         self._audit()
 
         quota, rate = history.overshoot()
         slowest = [f"{history.slowest(node) * 1000:.0f}" for node in range(NODES)]
+        degraded = sum(event.degraded for event in self.events)
         form.report(
-            f"{name}: {len(self.events):,} decisions, {sum(event.degraded for event in self.events):,} degraded; "
-            f"overshoot {quota:.0%} of a quota"
-            + f", {rate:.0%} of a rate" * self.checks_rate
-            + f"; slowest answers {'/'.join(slowest)} ms"
-            + (f"; global again in {recovery:.2f} s" if recovery else "")
+            f"{name}: {len(self.events):,} decisions, {degraded:,} degraded; overshoot {quota:.0%} of a quota, "
+            f"{rate:.0%} of a rate; slowest answers {'/'.join(slowest)} ms"
+            + (f"; global again in {recovery:.2f} s" if self._recoveries else "")
         )
 
     def _audit(self):

@@ -50,19 +50,24 @@ class History:
             losses = sum(first <= end and start <= last for start, end in forgotten_at)
             exact = admitted(events, degraded=False)
             assert exact <= QUOTA * (1 + losses), f"never over: {value} got {exact}"
-            for node in range(NODES):
-                _check_share([event for event in events if event.node == node], losses)
+            alone = {event.node for event in events if event.degraded}
+            assert admitted(events) <= QUOTA * (1 + losses) + len(alone) * share(QUOTA), events
             if any(not event.allowed for event in events) and not any(event.degraded for event in events):
                 assert exact >= QUOTA, f"not under: {value} got {exact}"
 
-    def wholly_degraded(self):
-        """The values that every node decided alone, up to a refusal."""
-        return [
-            events
-            for events in self.by_value.values()
-            if all(event.degraded for event in events)
-            and len({event.node for event in events if not event.allowed}) == NODES
-        ]
+    def check_shares(self, timeouts):
+        """Alone, a node may add only its part of the room that it last saw."""
+        for node, timeout in enumerate(timeouts):
+            allowances, was_alone = {}, False
+            for event in (event for event in self.events if event.node == node):
+                if was_alone and event.degraded and event.answered - event.sent >= timeout:
+                    allowances.clear()  # It tried Redis again, so a late reply has shown it more than we know.
+                was_alone = event.degraded
+                if event.value and not event.degraded:
+                    allowances[event.value] = share(event.remaining)
+                elif event.value and event.allowed:
+                    allowances[event.value] = allowances.get(event.value, share(QUOTA)) - 1
+                    assert allowances[event.value] >= 0, f"past its share: {self.by_value[event.value]}"
 
     def check_rate(self, forgotten_at=()):
         # A loss of usage refills the windows that it falls in, once.
@@ -86,32 +91,17 @@ class History:
         return max(event.answered - event.sent for event in self.events if event.node == node)
 
     def recovery(self, since):
-        """Seconds from `since` until each node had made a global decision."""
-        firsts = (
-            min(
-                e.answered
-                for e in self.events
-                if e.node == node and e.sent > since and e.value and not e.degraded
-            )
-            for node in range(NODES)
-        )
-        return max(firsts) - since
+        """Seconds from `since` until the degraded decisions stopped, for a second at least."""
+        last = since
+        for answered in sorted(event.answered for event in self.events if event.degraded):
+            if last < answered < last + 1:
+                last = answered
+        return last - since
 
     def overshoot(self):
         """The most by which a value's quota, and a second's rate, were passed, as fractions."""
         quota = max(map(admitted, self.by_value.values()))
         return max(0, quota / QUOTA - 1), max(0, max(_windows(self.rate).values(), default=0) / RATE - 1)
-
-
-def _check_share(events, losses):
-    """Alone, a node may add only its part of the room that it last saw."""
-    allowance = share(QUOTA)
-    for event in events:
-        if not event.degraded:
-            allowance = share(event.remaining)
-        elif event.allowed:
-            allowance -= 1
-            assert allowance >= -losses * share(QUOTA), f"a node passed its share: {events}"
 
 
 def _windows(events):

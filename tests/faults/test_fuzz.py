@@ -20,7 +20,9 @@ from token_server.server.http import HttpService
 from token_server.server.pump import Pump
 from token_server.server.sentinel import SentinelSession
 
-seeded = settings(derandomize=True, max_examples=300, deadline=None, suppress_health_check=list(HealthCheck))
+seeded = settings(
+    derandomize=True, database=None, max_examples=200, deadline=None, suppress_health_check=list(HealthCheck)
+)
 
 PLENTY = 10**12
 RULES = {

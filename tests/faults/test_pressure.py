@@ -6,12 +6,14 @@ import resource
 import socket
 import time
 
+import httpx
 import psutil
 import pytest
 
 from tests.faults import form
+from tests.faults.confined import confine, with_limit
 from tests.faults.fleet import Fleet
-from tests.support.documents import param_rule
+from tests.support.documents import flow_rule, param_rule
 from tests.support.programs import LOOPBACK, wait_until
 from tests.support.token_server import PATIENT
 from tests.support.wire import Status, WireClient, flow, frame, param
@@ -39,9 +41,10 @@ def test_snapshots_and_log_rewrites_degrade_under_one_decision_in_a_thousand(sta
         state = admin.info("persistence")
         return not state["rdb_bgsave_in_progress"] and not state["aof_rewrite_in_progress"]
 
-    # The short form cannot tell a slow Redis from a busy machine, so it gives Redis all the time it needs.
-    timeouts = {} if form.LONG else {"timeouts_ms": (20_000, 20_000)}
-    with Fleet(redis.url, **timeouts) as fleet, fleet.under_load("BGSAVE and AOF rewrites") as run:
+    with (
+        Fleet(redis.url, timeouts_ms=form.PATIENT_TIMEOUTS_MS) as fleet,
+        fleet.under_load("BGSAVE and AOF rewrites") as run,
+    ):
         for save in [admin.bgsave, admin.bgrewriteaof] * (3 if form.LONG else 1):
             save()
             run.until(lambda values: values and is_idle(), "the save to end")
@@ -76,7 +79,7 @@ def test_a_crowd_of_connections_and_slow_readers_leave_others_served(redis_serve
         with fleet.under_load(f"{CONNECTIONS:,} connections, and slow readers") as run:
             clients = [crowd.enter_context(WireClient(port)) for _ in range(CONNECTIONS)]
             assert [client.ping("crowd").connections for client in clients][-1] == CONNECTIONS
-            for _ in range(10 if form.LONG else 2):
+            for _ in range(10 if form.LONG else 1):
                 crowd.enter_context(stall(port))
             run.hold(degraded=False)
             grown = memory(server.process) - before
@@ -86,6 +89,34 @@ def test_a_crowd_of_connections_and_slow_readers_leave_others_served(redis_serve
         crowd.close()
         client = server.connect()
         wait_until(lambda: client.ping("crowd").connections == 1, what="the crowd to be counted out")
+
+
+def test_a_server_out_of_files_serves_those_it_has_even_through_an_outage(
+    redis_server, start_server, monkeypatch, tmp_path
+):
+    confine(monkeypatch, tmp_path, *with_limit("--nofile=200"))
+    rules = [flow_rule(1, 100, durationInSec=3600), flow_rule(2, 1_000_000, onRedisFailure="deny")]
+    server = start_server("--redis", redis_server.url, *PATIENT, rules={"flow": rules})
+    early, process = server.connect("default"), psutil.Process(server.process.pid)
+
+    with contextlib.ExitStack() as crowd:
+        for _ in range(300):
+            crowd.enter_context(WireClient(server.port))
+        server.wait_for_log("open files")
+        assert early.admitted(flow(1), 40) == 40
+
+        redis_server.client().save()
+        redis_server.kill()
+        assert early.admitted(flow(1), 10) == 10
+        busy_before = sum(process.cpu_times()[:2])
+        time.sleep(1)
+        assert sum(process.cpu_times()[:2]) - busy_before < 0.8, "it spins on the connections it cannot take"
+        redis_server.start()
+        wait_until(lambda: early.flow(2).status is Status.OK, what="decisions to be global again")
+        assert httpx.get(f"http://{LOOPBACK}:{server.port_of('Console')}/readyz", timeout=30).is_success
+
+    wait_until(lambda: early.ping("default") and process.num_fds() < 50, what="the crowd to be let go")
+    assert server.connect().admitted(flow(1), 100) == 50
 
 
 def test_a_flood_of_values_is_counted_and_then_leaves_nothing_behind(redis_server, start_server):

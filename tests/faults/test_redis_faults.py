@@ -1,6 +1,7 @@
 """One Redis that dies, hangs, loses data or refuses to work, under two servers and an embedded process."""
 
 import contextlib
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,17 +114,10 @@ def test_redis_comes_back_from_an_older_snapshot(fleet, redis, tmp_path):
 
 
 def test_redis_is_killed_and_slowly_loads_its_log(start_redis):
-    settings = (
-        "--appendonly",
-        "yes",
-        "--loading-process-events-interval-bytes",
-        1024,
-        "--key-load-delay",
-        100,
-    )
-    redis = start_redis(*settings)
+    redis = start_redis("--appendonly", "yes", "--key-load-delay", 100)
     admin = redis.client()
-    admin.mset({f"ballast-{number}": "" for number in range(5000)})
+    # While it loads, Redis answers once for every 2 MB.
+    admin.mset({f"ballast-{number}": os.urandom(4000) for number in range(5000)})
     admin.bgrewriteaof()
     wait_until(lambda: not admin.info("persistence")["aof_rewrite_in_progress"])
     with Fleet(redis.url) as fleet:
