@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.library.helpers import LONG, admitted, breaker, fail, quota
+from tests.library.helpers import LONG, admitted, breaker, enters, fail, hold, quota
 from tests.support.programs import wait_until
 from tests.support.token_server import run_command
 
@@ -83,3 +83,29 @@ def test_an_open_breaker_stays_open_through_an_edit_of_other_rules(push, on_redi
     push({"flow": [TOTAL]})
     wait_until(lambda: limiter.usage("a"))
     assert not limiter.acquire("bank")
+
+
+@pytest.mark.parametrize("cluster_mode", [True, False])
+def test_slots_and_calendar_quotas_carry_over_an_edit_of_their_count(push, on_redis, cluster_mode):
+    def rules(count):
+        shared = {"count": count, "clusterMode": cluster_mode}
+        return {
+            "flow": [
+                {"resource": "a", "grade": "concurrency"} | shared,
+                {"resource": "monthly", "period": "month"} | shared,
+            ]
+        }
+
+    push(rules(2))
+    limiter = on_redis()
+    running = [hold(limiter), hold(limiter)]
+    assert admitted(limiter, 5, "monthly") == 2
+
+    push(rules(3))
+    wait_until(lambda: limiter.usage("a")[0].limit == 3)
+    running.append(hold(limiter))
+    assert not enters(limiter)
+    assert admitted(limiter, 5, "monthly") == 1
+    for end in running:
+        end()
+    assert limiter.usage("a")[0].used == 0

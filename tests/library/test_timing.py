@@ -180,7 +180,7 @@ def test_timeout_bounds_the_whole_wait_of_a_paced_call(manual, clock, queueing_m
     assert limiter.acquire("a", timeout=float("inf"))
 
 
-@pytest.mark.parametrize("queueing_ms", [1, 5000])
+@pytest.mark.parametrize("queueing_ms", [1, 500, 5000])
 def test_a_paced_call_whose_turn_is_past_its_timeout_is_refused_at_once(manual, clock, queueing_ms):
     limiter, started = manual(paced(1, max_queueing_time_ms=queueing_ms)), clock.now()
     assert limiter.acquire("a")
