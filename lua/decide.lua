@@ -35,12 +35,15 @@ local function new_limit(spec)
   return limit
 end
 
-local function adjust(limit, state, now, tokens, at)
+local function adjust(limit, state, now, tokens, at, weight)
   local algorithm = limit.algorithm
   if algorithm.hold then
     algorithm.hold(limit, state, tokens)
   elseif tokens > 0 then
     algorithm.charge(limit, state, now, tokens, at)
+    if weight == 1 and algorithm.forgive then
+      algorithm.forgive(limit, state)
+    end
   elseif tokens < 0 then
     algorithm.give_back(limit, state, now, -tokens, at)
   end
@@ -108,7 +111,7 @@ local function decide(rows, adjustments, leases, now, weight)
 
   local first, leases_from = adjustments * ROW + 1, size - leases * ROW + 1
   for i = 1, first - 1, ROW do
-    adjust(rows[i], rows[i + 2], now, rows[i + 3] * weight, rows[i + 4])
+    adjust(rows[i], rows[i + 2], now, rows[i + 3] * weight, rows[i + 4], weight)
     answer[i], answer[i + 1], answer[i + 2], answer[i + 3], answer[i + 4] = 0, 0, 0, 0, 0
   end
   for last = first, leases_from - 1, ROW do

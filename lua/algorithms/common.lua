@@ -10,6 +10,7 @@
 --   queue(limit, state, now, cost)           optional: when a cost that has no room could be admitted
 --   charge(limit, state, now, tokens, at)    count tokens admitted at `at`
 --   give_back(limit, state, now, tokens, at) undo a charge; with ANY_TIME, the newest ones
+--   forgive(limit, state)                    optional: drop what an outage left beyond a full counter
 --   retry_at(limit, state, now, cost)        when a refused cost will fit, or NEVER
 --   empty_at(limit, state, now)              when the state can be forgotten
 --   bucket_end(limit, now)                   optional, for leases: until when a charge counts as made now

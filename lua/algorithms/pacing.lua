@@ -52,6 +52,10 @@ function pacing.charge(limit, state, now, tokens, at)
   end
 end
 
+function pacing.forgive(limit, state)
+  state[limit.base] = min(state[limit.base], limit.max_wait_ms)
+end
+
 function pacing.give_back(limit, state, _, tokens)
   if limit.tokens > 0 then
     state[limit.base] = state[limit.base] - tokens * limit.window_ms / limit.tokens

@@ -23,6 +23,10 @@ function token_bucket.charge(limit, state, now, tokens, at)
   end
 end
 
+function token_bucket.forgive(limit, state)
+  state[2] = min(state[2], limit.tokens)
+end
+
 function token_bucket.give_back(_, state, _, tokens)
   state[2] = max(0, state[2] - tokens)
 end

@@ -3,7 +3,7 @@
 local COLD_FACTOR = 3
 
 local function warming_up(inner)
-  local warm_up = { always_queues = inner.always_queues }
+  local warm_up = { always_queues = inner.always_queues, forgive = inner.forgive }
 
   function warm_up.prepare(limit)
     inner.prepare(limit)

@@ -1,6 +1,7 @@
 """One call's way through the rules of one or more resources, from its start to its end."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from token_server.engine.breaker import Breaker
@@ -14,6 +15,7 @@ from token_server.rules.enums import AuthorityStrategy
 from token_server.rules.limits import Algorithm, Limit, Role
 
 MAX_QUEUE_FOR_SHADOWS = 4096  # Nobody waits for a shadow rule, so nothing else would bound its backlog.
+MAX_BORROW_WAIT_MS = 500  # As in lua/algorithms/window.lua.
 
 _NOBODY: frozenset[str] = frozenset()
 
@@ -73,14 +75,16 @@ class Admission:
         if len(plans) > 1:
             checks = list(dict.fromkeys(checks))  # A route and a group can share a name, and so their rules.
 
+        priority = call.priority and (deadline is None or _borrows_in_time(checks, deadline - now))
+
         if guarded and (refusal := self._screen(plans, call, guards_system, now)) is not None:
             self.decision = refusal
         elif not checks:
             self._hear(checks, self._unlimited(plans) if guarded or self._shadows else NO_RULE)
-        elif (decision := _at_once(checks, call.priority, now)) is not None:
+        elif (decision := _at_once(checks, priority, now)) is not None:
             self._hear(checks, decision)
         else:
-            book.engine.ask_all(checks, call.priority, self._hear, checks)
+            book.engine.ask_all(checks, priority, self._hear, checks)
 
     def _hurry(self, gate: Gate, deadline: float) -> Gate:
         time_left = deadline - self._started
@@ -97,8 +101,10 @@ class Admission:
             gate = gate.onlooker
         if not limit.shadow:
             checks += gate.checks(plan.resource, call, now)
-        elif shadow := gate.checks(plan.resource, call, now):
-            self._shadows.append(shadow)
+            return
+        with suppress(ValueError):  # A shadow rule refuses nothing, not even too many values.
+            if shadow := gate.checks(plan.resource, call, now):
+                self._shadows.append(shadow)
 
     def _screen(self, plans: Sequence[Plan], call: Call, guards_system: bool, now: float) -> Decision | None:
         """Apply the rules that count nothing, so that their refusal has nothing to give back."""
@@ -182,13 +188,14 @@ class Admission:
         )
 
     def finish(self, failed: bool | None, now: float) -> None:
-        """End the call. `failed` is None if it was cancelled or never ran, which says nothing of its health."""
+        """End the call. `failed` is None if it was cancelled or never ran, which is neither an error nor a success."""
         self._finished = True
-        if failed is not None and (self._breakers or self._in_flight):
+        if self.decision and (self._breakers or self._in_flight):
             now_ms, took_ms = self._book.engine.local.store_ms(now), (now - self._started) * 1000
             for breaker in self._breakers:
-                breaker.record(self, took_ms, failed, now_ms)
-            if self._in_flight:
+                if failed is not None or breaker.finds_slow(took_ms):  # As when a caller's timeout ends it.
+                    breaker.record(self, took_ms, bool(failed), now_ms)
+            if self._in_flight and failed is not None:
                 self._book.protections.inbound.record(took_ms, now_ms)
         self._let_go()
 
@@ -214,6 +221,15 @@ def _at_once(checks: list[Check], priority: bool, now: float) -> Decision | None
     if priority and not all(counter.covers(cost, now) for counter, cost in checks):
         return None
     return checks[0][0].decide(checks[0][1], now) if len(checks) == 1 else decide_at_once(checks, now)
+
+
+def _borrows_in_time(checks: list[Check], seconds: float) -> bool:
+    """Whether the next bucket is sure to begin within `seconds`, if it is near enough to borrow from."""
+    limits = [counter.meter.limit for counter, _ in checks]
+    widest_ms = max(
+        (limit.window_ms / limit.buckets / min(1, limit.count or 1) for limit in limits), default=0
+    )
+    return seconds * 1000 >= min(MAX_BORROW_WAIT_MS, widest_ms)
 
 
 def _refuses(tally: Tally) -> bool:

@@ -33,14 +33,14 @@ class Breaker:
         self.state = BreakerState.CLOSED
         self.retry_at_ms = 0.0
         self._changes = changes
-        self._probe: object = None
+        self._probes: set[object] = set()  # More than one if a probe outlasts timeWindow.
         self._bucket = self._total = self._bad = 0
 
     def refuses(self, now_ms: float) -> bool:
         return self.state is not BreakerState.CLOSED and now_ms < self.retry_at_ms
 
     def retry_after(self, now_ms: float) -> float | None:
-        return None if self._probe else (self.retry_at_ms - now_ms) / 1000
+        return None if self._probes else (self.retry_at_ms - now_ms) / 1000
 
     def is_idle(self, now_ms: float) -> bool:
         """Whether a new breaker would behave the same."""
@@ -49,25 +49,31 @@ class Breaker:
     def reserve(self, call: object, now_ms: float) -> None:
         """Keep the probe's place for a call that other rules have yet to admit."""
         if self.state is not BreakerState.CLOSED:
-            # A probe that never ends is replaced after another timeWindow.
-            self._probe, self.retry_at_ms = call, now_ms + self.rule.time_window * 1000
+            self._probes.add(call)
+            self.retry_at_ms = now_ms + self.rule.time_window * 1000  # In case it never ends.
 
     def admit(self, call: object) -> None:
-        if call is self._probe:
+        if call in self._probes:
             self._become(BreakerState.HALF_OPEN)
 
     def withdraw(self, call: object) -> None:
         """The call was refused or cancelled. If it was the probe, the next one is."""
-        if call is self._probe:
-            self._probe, self.retry_at_ms = None, 0.0
-            self._become(BreakerState.OPEN)
+        if call in self._probes:
+            self._probes.remove(call)
+            if not self._probes:
+                self.retry_at_ms = 0.0
+                self._become(BreakerState.OPEN)
+
+    def finds_slow(self, took_ms: float) -> bool:
+        return self.rule.grade is BreakerGrade.SLOW_RATIO and round(took_ms, 2) > math.floor(
+            self.rule.count + 0.5
+        )
 
     def record(self, call: object, took_ms: float, failed: bool, now_ms: float) -> None:
         rule = self.rule
-        slow = round(took_ms, 2) > math.floor(rule.count + 0.5)
-        bad = slow if rule.grade is BreakerGrade.SLOW_RATIO else failed
-        if call is self._probe:
-            self._probe, self._total, self._bad = None, 0, 0
+        bad = self.finds_slow(took_ms) if rule.grade is BreakerGrade.SLOW_RATIO else failed
+        if call in self._probes:
+            self._probes, self._total, self._bad = set(), 0, 0
             return self._open(now_ms) if bad else self._become(BreakerState.CLOSED)
         if self.state is BreakerState.CLOSED:
             if (bucket := int(now_ms // rule.stat_interval_ms)) != self._bucket:

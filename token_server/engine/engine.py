@@ -54,11 +54,14 @@ class Engine:
             self.namespaces[name] = Namespace(name, other_nodes=nodes, other_clients=clients)
         return self.namespaces[name]
 
-    def meter(self, namespace: Namespace, limit: Limit, count: float) -> Meter:
+    def meter(self, namespace: Namespace, limit: Limit, count: float, lasting: bool) -> Meter:
+        """A meter that is not `lasting` serves one call, and needs no sweeping."""
         remote = limit.cluster and bool(self.remotes)
         shards = range(SHARDS) if remote and limit.by_value else [int(limit.identity[:2], 16) % SHARDS]
         tables = [self._table(namespace, limit.identity, shard, limit.by_value, remote) for shard in shards]
-        return Meter(limit, count, tables, self.node_id, self._watched.setdefault)
+        return Meter(
+            limit, count, tables, self.node_id, self._watched.setdefault if lasting else lambda _: None
+        )
 
     def _table(self, namespace: Namespace, identity: str, shard: int, by_value: bool, remote: bool) -> Table:
         lane = self.remotes[shard % len(self.remotes)] if remote else self.local

@@ -35,9 +35,10 @@ class Call(NamedTuple):
 
 
 class Gate:
-    def __init__(self, engine: Engine, namespace: Namespace, limit: Limit) -> None:
+    def __init__(self, engine: Engine, namespace: Namespace, limit: Limit, *, lasting: bool = True) -> None:
+        self._lasting = lasting
         self.limit = limit
-        self.meter = engine.meter(namespace, limit, limit.count)
+        self.meter = engine.meter(namespace, limit, limit.count, lasting)
         self.single = None if limit.by_value else self.meter.single_counter()
         self.conditional = limit.limit_app != "default" or limit.entrance is not None
         # A chain rule counts the calls of every origin, whichever one it limits.
@@ -54,16 +55,20 @@ class Gate:
         meter = self.meter
         if (count := self.limit.exceptions.get(value)) is not None:
             if count not in self._exception_meters:
-                self._exception_meters[count] = self._engine.meter(meter.namespace, self.limit, count)
+                self._exception_meters[count] = self._engine.meter(
+                    meter.namespace, self.limit, count, self._lasting
+                )
             meter = self._exception_meters[count]
         return meter.counter(scope + value, now)
 
-    def waiting_at_most(self, seconds: float) -> "Gate":
+    def waiting_at_most(self, seconds: float, *, lasting: bool = False) -> "Gate":
         """The same counters, for a caller that will not queue for as long as the rule would let it."""
         wait_ms = max(0.0, seconds * 1000)
         if self.limit.algorithm is not Algorithm.PACING or wait_ms >= self.limit.max_wait_ms:
             return self
-        return Gate(self._engine, self.meter.namespace, replace(self.limit, max_wait_ms=wait_ms))
+        return Gate(
+            self._engine, self.meter.namespace, replace(self.limit, max_wait_ms=wait_ms), lasting=lasting
+        )
 
     def forget_counters(self) -> None:
         for meter in (self.meter, *self._exception_meters.values()):

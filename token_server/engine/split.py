@@ -1,5 +1,8 @@
 """All-or-none for a call whose counters are in several stores: charge each, and give back on a refusal."""
 
+from __future__ import annotations
+
+import math
 from typing import Any
 
 from token_server.engine.batch import Ask, Listener
@@ -7,50 +10,81 @@ from token_server.engine.counter import Check
 from token_server.engine.decision import Decision
 from token_server.engine.fallback import undo
 from token_server.engine.lane import Lane
+from token_server.engine.table import Table
+from token_server.rules.limits import Role
 
 
 class SplitCall:
     def __init__(
         self, checks: dict[Lane, list[Check]], priority: bool, listener: Listener, ticket: Any
     ) -> None:
-        self._unasked = checks
+        self._checks = checks
         self._priority = priority
         self._listener = listener
         self._ticket = ticket
+        self._local = next((lane for lane in checks if not lane.remote), None)
+        self._tables: list[Table] = (
+            [counter.table for counter, _ in checks[self._local]] if self._local else []
+        )
         self._asks: dict[Lane, Ask] = {}
         self._decisions: dict[Lane, Decision] = {}
+        self._waiting: list[tuple[SplitCall, int]] = []  # Refused for tokens that this call may give back.
 
     def start(self) -> None:
         # This process's own limits go first, as their refusal spares Redis a charge and a refund.
-        for lane in [lane for lane in self._unasked if not lane.remote] or list(self._unasked):
-            ask = self._asks[lane] = Ask(self._unasked.pop(lane), self._priority, [(self._hear, lane)])
+        self._asks, self._decisions = {}, {}
+        self._ask([self._local] if self._local else list(self._checks))
+
+    def _ask(self, lanes: list[Lane]) -> None:
+        for lane in lanes:
+            ask = self._asks[lane] = Ask(self._checks[lane], self._priority, [(self._hear, lane)])
             ask.counted = False
             lane.queue.append(ask)
 
     def _hear(self, lane: Lane, decision: Decision) -> None:
         self._decisions[lane] = decision
-        if len(self._decisions) < len(self._asks):
-            return
-        if self._unasked and decision.allowed:
-            self.start()
-            return
+        if lane is self._local and decision.allowed:
+            for table in self._tables:
+                table.tentative[self] = None
+            self._ask([each for each in self._checks if each.remote])
+        elif lane is self._local and (
+            holders := [table.tentative for table in self._tables if table.tentative]
+        ):
+            # The tokens that it lacks may be held by calls that Redis is about to refuse.
+            for counter, _ in self._checks[lane]:
+                counter.refusals = None
+            next(reversed(holders[0]))._waiting.append((self, self._undone()))
+        elif len(self._decisions) == len(self._asks):
+            self._conclude()
+
+    def _undone(self) -> int:
+        return sum(table.undone for table in self._tables)
+
+    def _conclude(self) -> None:
         decisions = self._decisions
-        lane = min(decisions, key=lambda each: _rank(decisions[each]))
+        lane = min(decisions, key=self._rank)
         allowed, degraded = decisions[lane].allowed, any(each.degraded for each in decisions.values())
         if not allowed:
             for admitted in [each for each in decisions if decisions[each].allowed]:
                 undo(self._asks[admitted])
+        for table in self._tables:
+            if self in table.tentative:
+                del table.tentative[self]
+                table.undone += not allowed
+
         wait = max(each.wait for each in decisions.values()) if allowed else 0.0
         decision = decisions[lane]._replace(degraded=degraded, wait=wait)
-        tally = next(
-            each.meter.tally for each, _ in self._asks[lane].checks if each.meter.rule is decision.rule
-        )
+        tally = next(each.meter.tally for each, _ in self._checks[lane] if each.meter.rule is decision.rule)
         tally.admitted += allowed
         tally.refused += not allowed
         self._listener(self._ticket, decision)
+        for call, undone in self._waiting:
+            call._conclude() if call._undone() == undone else call.start()
 
-
-def _rank(decision: Decision) -> tuple[bool, float]:
-    if decision.allowed:
-        return True, decision.remaining or 0
-    return False, -(float("inf") if decision.retry_after is None else decision.retry_after)
+    def _rank(self, lane: Lane) -> tuple[int, float]:
+        """The refusal that lasts longest comes first, then whatever limit has least left."""
+        decision = self._decisions[lane]
+        if not decision.allowed:
+            return 0, -(math.inf if decision.retry_after is None else decision.retry_after)
+        only_counts = all(counter.meter.limit.role is Role.COUNT_ONLY for counter, _ in self._checks[lane])
+        return 1 + only_counts, decision.remaining or 0

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from token_server.engine.lane import Lane
     from token_server.engine.namespace import Namespace
     from token_server.engine.shares import Share
+    from token_server.engine.split import SplitCall
 
 # A rule's values are spread over this many tables, and so over up to this many shards of a Redis Cluster.
 SHARDS = 8
@@ -37,6 +38,8 @@ class Table:
         "shard",
         "shares",
         "states",
+        "tentative",
+        "undone",
     )
 
     def __init__(self, namespace: Namespace, identity: str, shard: int, by_value: bool, lane: Lane) -> None:
@@ -51,6 +54,8 @@ class Table:
         self.ends = self.older_ends = -math.inf  # When each generation's last state is empty.
         self.held: dict[bytes, int] = {}  # Slots that this node holds, or has asked Redis for.
         self.shares: dict[bytes, Share] = {}
+        self.tentative: dict[SplitCall, None] = {}  # Calls charged here that Redis may yet refuse.
+        self.undone = 0  # How many it has.
 
     def recall(self, field: bytes) -> Any:
         state = self.states.get(field)

@@ -44,6 +44,10 @@ def current() -> Frame | None:
     return frame and _live(frame)
 
 
+def origin_or_current(origin: str | None) -> str | None:
+    return frame.origin if origin is None and (frame := current()) else origin
+
+
 @contextmanager
 def call_context(entrance: str | None = None, *, origin: str | None = None) -> Iterator[None]:
     """Name the entrance that chain rules match, or the origin that `limitApp` matches, for the calls inside."""

@@ -58,6 +58,8 @@ class Entry:
 
     def is_error(self, error: BaseException) -> bool:
         """A refusal further down the chain is not a fault of this resource."""
+        if isinstance(error, BaseExceptionGroup):
+            return any(map(self.is_error, error.exceptions))
         return (
             isinstance(error, self._errors)
             and not isinstance(error, self._ignore)

@@ -16,12 +16,14 @@ from token_server.limiter.arguments import (
     check_timeout,
     make_call,
 )
+from token_server.limiter.chain import origin_or_current
 from token_server.limiter.entry import Entry, ExceptionTypes
 from token_server.limiter.member import Location, Member, Rules
 from token_server.limiter.passage import Passage
 from token_server.limiter.protect import Handler, default_resource, wrap
 from token_server.node.clock import Clock, ManualClock
 from token_server.node.quotas import Quotas, Usage
+from token_server.store.errors import StoreError
 from token_server.store.versions import check_namespace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -200,22 +202,26 @@ class Limiter:
 
     def usage(self, resource: str, value: object = None, *, origin: str | None = None) -> list[Usage]:
         """What is used of each of the resource's limits, or with a `value`, of its per-value limits."""
-        return self._quotas(resource).usage(resource, value, origin)
+        return self._quotas(resource).usage(resource, value, origin_or_current(origin))
 
     def refund(
         self, resource: str, count: int = 1, value: object = None, *, origin: str | None = None
     ) -> None:
         """Give `count` tokens back to the limits that `usage` shows. Usage never goes below 0."""
         check_count(count)
-        self._quotas(resource).refund(resource, count, value, origin)
+        self._quotas(resource).refund(resource, count, value, origin_or_current(origin))
 
     def reset(self, resource: str, value: object = None, *, origin: str | None = None) -> None:
         """Forget the usage of one value, or with none, of the resource and all its values."""
-        self._quotas(resource).reset(resource, value, origin)
+        self._quotas(resource).reset(resource, value, origin_or_current(origin))
 
     def _quotas(self, resource: str) -> Quotas:
         check_resource(resource)
         self.passage.wait_until_awake()
+        if self._member.lacks_stored_rules():
+            raise StoreError(
+                "Redis has been away since the start, so the stored rules and their usage are unknown"
+            )
         return Quotas(self._member.node, self.namespace)
 
     def close(self) -> None:

@@ -63,7 +63,7 @@ class Member:
         if multiprocessing and multiprocessing.parent_process() and self.node.home:
             from multiprocessing.util import Finalize
 
-            Finalize(None, _close_all, exitpriority=0)
+            Finalize(None, _end_worker, exitpriority=0)
 
     def _load(self, rules: Rules | None) -> None:
         if rules is None:
@@ -161,6 +161,14 @@ def _after_fork(in_child: bool) -> None:
             member.become_child()
         member.node.lock.release()
     _forking.members = []
+
+
+def _end_worker() -> None:
+    # This runs before the worker's threads are joined, and they may still need their limiter.
+    if all(thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()):
+        _close_all()
+    for member in list(_members):
+        member.node.return_leases()
 
 
 def _close_all() -> None:

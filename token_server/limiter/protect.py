@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from types import CoroutineType
 from typing import Any
 
 from token_server.engine.decision import Reason
@@ -34,7 +35,8 @@ def wrap(
     if not is_async and any(map(_is_async, (on_blocked, fallback))):
         raise TypeError("on_blocked and fallback can be async only if the protected function is")
     arguments_of = _argument_reader(function)
-    refused, failed = answerer(on_blocked), answerer(fallback)
+    name_is_free = "error" not in inspect.signature(function).parameters
+    refused, failed = answerer(on_blocked, name_is_free), answerer(fallback, name_is_free)
 
     def answer_to(entry: Entry, error: BaseException) -> Answer | None:
         if isinstance(error, Blocked) and error.decision is entry.decision:
@@ -45,11 +47,18 @@ def wrap(
         entry = make_entry(arguments_of(args, kwargs))
         try:
             with entry:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
         except Exception as error:
             if (answer := answer_to(entry, error)) is None:
                 raise
             return answer(error, args, kwargs)
+        if type(result) is CoroutineType:
+            result.close()
+            raise TypeError(
+                f"{entry.resource} returns a coroutine, which would run unprotected; "
+                "put `protect` directly on the `async def`"
+            )
+        return result
 
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         entry = make_entry(arguments_of(args, kwargs))
@@ -69,12 +78,12 @@ def _is_async(function: object) -> bool:
     return callable(function) and any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
-def answerer(handler: Handler | None) -> Answer | None:
+def answerer(handler: Handler | None, may_pass_error: bool = True) -> Answer | None:
     """A handler gets the call's own arguments, and the exception too if it has a parameter named `error`."""
     if handler is None:
         return None
     with suppress(ValueError):  # Some built-ins have no signature.
-        if "error" in inspect.signature(handler).parameters:
+        if may_pass_error and "error" in inspect.signature(handler).parameters:
             return lambda error, args, kwargs: handler(*args, **kwargs, error=error)
     return lambda _, args, kwargs: handler(*args, **kwargs)
 
@@ -93,6 +102,3 @@ def _argument_reader(function: Callable[..., Any]) -> Callable[[Args, Kwargs], A
         return args[receiver:]
 
     return arguments_of
-
-
-_answerer = answerer

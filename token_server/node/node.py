@@ -143,6 +143,11 @@ class Node:
         for name, book in books.items():
             self._open_book(name, book.index)
 
+    def return_leases(self) -> None:
+        with self.lock:
+            self.engine.end_leases()
+            self.exchange.drain(CLOSING_WAIT)
+
     def close(self) -> None:
         """Return leases and debts, if Redis takes them promptly, and leave the cluster."""
         if self.closed:
@@ -150,8 +155,7 @@ class Node:
         self.closed = True
         with self.lock:
             self.on_install()
-            self.engine.end_leases()
-            self.exchange.drain(CLOSING_WAIT)
+            self.return_leases()
             for lane in self.engine.remotes:
                 self.exchange.detach(lane)
             self.exchange.step()

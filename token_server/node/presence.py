@@ -70,7 +70,6 @@ class Presence:
         with self._home.errors():
             self._home.refresh()
             if not self._in_touch:
-                # Redis answers a long command that lacks a password with no word of the password.
                 self._home.client(self._home.keys.index).ping()
                 self.answers = True
         before, beat = self._beat, self._members.beat(parts)

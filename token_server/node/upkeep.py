@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from token_server.node.reporter import Reporter
-from token_server.rules.models import RuleSet
+from token_server.rules.models import Rule, RuleSet
 from token_server.store.disk_shelf import DiskShelf, shelf_directory
 from token_server.store.errors import AccessDenied, StoreError
 from token_server.store.replica import Replica
@@ -40,6 +40,7 @@ class Upkeep:
         self.denied: AccessDenied | None = None
         self.has_rules: bool = parent.has_rules if parent else False  # From the store or the state directory.
         self._on_version = on_version
+        self._loaded: dict[str, dict[bytes, Rule]] = {}
         self.after_round: Callable[[], None] = lambda: None
         self.syncing = threading.RLock()
         self._stopping = threading.Event()
@@ -92,7 +93,7 @@ class Upkeep:
             self.sync()
 
     def _adopt(self, stored: Stored) -> None:
-        rules = stored.rules()
+        rules = stored.rules(self._loaded.setdefault(stored.version.namespace, {}))
         self.node.install(stored.version.namespace, stored=rules)
         self.has_rules = True
         self._on_version(stored, rules)

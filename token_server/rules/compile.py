@@ -64,7 +64,7 @@ def _apply_flow_rule(limit: Limit, rule: FlowRule) -> tuple[object, ...]:
         limit.entrance = rule.ref_resource or ""
     else:
         limit.cluster = limit.per_client = False
-        if not rule.paced and rule.ref_resource != rule.resource:
+        if not rule.paced:
             limit.role, limit.by_resource = Role.CHECK_ONLY, False  # All that match read one counter.
     return rule.strategy.value, rule.ref_resource
 
@@ -99,7 +99,7 @@ def _choose_algorithm(limit: Limit, rule: LimitRule) -> tuple[Algorithm, tuple[o
     if limit.period:
         return Algorithm.CALENDAR, (limit.period.value, limit.timezone)
     if rule.paced:
-        return Algorithm.PACING, (bool(limit.warm_up_sec),)
+        return Algorithm.PACING, (limit.window_ms, bool(limit.warm_up_sec))
     if limit.burst:
         return Algorithm.TOKEN_BUCKET, (limit.window_ms,)
     return Algorithm.WINDOW, (limit.window_ms, limit.buckets, bool(limit.warm_up_sec))
@@ -112,14 +112,24 @@ def _identity(*parts: object) -> str:
 
 def compile_rules(rules: Iterable[LimitRule]) -> list[Limit]:
     """Compile the rules of one resource. Where they share a counter, it is charged once."""
-    strictest: dict[str, Limit] = {}
-    others = []
+    kept: dict[str, list[Limit]] = {}
     for limit in sorted(map(compile_rule, rules), key=lambda limit: limit.count):
-        first = strictest.setdefault(limit.identity, limit)
-        if first is not limit and replace(limit, count=first.count) != first:
-            # It may still be the stricter for some value, or with some number of clients.
-            others.append(replace(limit, role=Role.CHECK_ONLY))
-    return [*strictest.values(), *others]
+        alike = kept.setdefault(limit.identity, [])
+        if any(replace(limit, count=other.count) == other for other in alike):
+            continue  # It is only looser.
+        # It may still be the stricter for some value, or with some number of clients.
+        if alike and _state_depends_on_rate(alike[0]):
+            limit.identity = _identity(limit.identity, len(alike))
+        elif alike:
+            limit.role = Role.CHECK_ONLY
+        alike.append(limit)
+    return [limit for alike in kept.values() for limit in alike]
+
+
+def _state_depends_on_rate(limit: Limit) -> bool:
+    """Then a limit cannot check a counter that another one charges."""
+    is_rate = limit.algorithm in (Algorithm.PACING, Algorithm.TOKEN_BUCKET) or limit.warm_up_sec > 0
+    return limit.role is Role.CHARGE and (is_rate or 0 < limit.count < 1)
 
 
 def count_only(limit: Limit) -> Limit:

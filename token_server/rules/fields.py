@@ -115,7 +115,17 @@ def _known_timezone(name: str) -> str:
     return name
 
 
-def pattern_conflicts(field: str, text: str) -> Iterator[Conflict]:
+MAX_PATTERN_LENGTH = 8192
+
+
+def pattern_conflicts(field: str, text: str, *, is_regex: bool = True) -> Iterator[Conflict]:
+    if len(text) > MAX_PATTERN_LENGTH:
+        yield field, f"is longer than {MAX_PATTERN_LENGTH:,} characters; split it between several patterns"
+    elif is_regex:
+        yield from _regex_conflicts(field, text)
+
+
+def _regex_conflicts(field: str, text: str) -> Iterator[Conflict]:
     try:
         compile_pattern(text)
     except ValueError as error:

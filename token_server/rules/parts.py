@@ -100,8 +100,7 @@ class PathPredicate(Model):
     match_strategy: Annotated[PathMatch, by_name(PathMatch)] = PathMatch.EXACT
 
     def _conflicts(self) -> Iterator[Conflict]:
-        if self.match_strategy is PathMatch.REGEX:
-            yield from pattern_conflicts("pattern", self.pattern)
+        return pattern_conflicts("pattern", self.pattern, is_regex=self.match_strategy is PathMatch.REGEX)
 
 
 class PredicateGroup(Model):

@@ -80,7 +80,9 @@ class FlowIds:
             )
             self._report(kind, flow_id, problem)
         gate = book.gate(limit)
-        return gate.waiting_at_most(0) if kind is Kind.PARAM_FLOW else gate  # There the client never waits.
+        return (
+            gate.waiting_at_most(0, lasting=True) if kind is Kind.PARAM_FLOW else gate
+        )  # There the client never waits.
 
     def _report(self, kind: Kind, flow_id: int, problem: str) -> None:
         if self._problems.get((kind, flow_id)) != problem and len(self._problems) < MAX_REMEMBERED_PROBLEMS:

@@ -52,7 +52,7 @@ class Exchange:
         self.selector = DefaultSelector()
         self.fault = ""  # Why a connection was last lost.
         self._turn = threading.Condition(self.lock)
-        self._reading = False  # A thread is blocked on the sockets, and nobody else may read them.
+        self._reader: int | None = None  # The thread that is blocked on the sockets. No other may read them.
         self._followers = 0
         self._stepping = False
 
@@ -82,7 +82,7 @@ class Exchange:
         """Read what has arrived, give up on what is overdue, and send what is ready."""
         if self._stepping:
             return
-        if self.links and not self._reading:
+        if self.links and self._reader is None:
             checked_at = self.clock()
             self._advance(self.selector.select(0), checked_at)
         else:
@@ -95,6 +95,8 @@ class Exchange:
 
     def wait(self, pending: Pending) -> Decision:
         """Block until `pending` is decided. One thread at a time waits on the sockets, for all."""
+        if self._stepping:
+            raise RuntimeError("the limiter was called from a signal handler or finalizer while it was busy")
         self._advance(None, 0)
         while pending.decision is None:
             self._take_turn()
@@ -102,24 +104,27 @@ class Exchange:
 
     def drain(self, seconds: float) -> None:
         """Block until Redis has answered everything, or has stopped answering."""
+        if self._stepping:
+            return
         deadline = self.clock() + seconds
         self._advance(None, 0)
         while self.clock() < deadline and any(lane.flights and not lane.alone for lane in self.links):
             self._take_turn()
 
     def _take_turn(self) -> None:
-        if not self._reading:
-            return self._lead()
+        thread = threading.get_ident()
+        if self._reader in (None, thread):  # A signal handler may have interrupted this thread's own wait.
+            return self._lead(thread)
         self._followers += 1
         try:
             self._turn.wait()
         finally:
             self._followers -= 1
 
-    def _lead(self) -> None:
-        checked_at, patience = self.clock(), self.patience()
+    def _lead(self, thread: int) -> None:
+        checked_at, patience, before = self.clock(), self.patience(), self._reader
         try:
-            self._reading = True
+            self._reader = thread
             self.lock.release()
             try:
                 ready = self.selector.select(patience)
@@ -127,7 +132,7 @@ class Exchange:
                 self.lock.acquire()
             self._advance(ready, checked_at)
         finally:
-            self._reading = False
+            self._reader = before
             if self._followers:
                 self._turn.notify_all()
 

@@ -1,7 +1,7 @@
 """A version of a namespace's rules, as it is stored, and what a place that stores them must do."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple, Protocol
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import msgpack
 
 from token_server.rules.enums import Kind
-from token_server.rules.models import RuleSet
+from token_server.rules.models import Rule, RuleSet
 from token_server.rules.normal_form import from_normal_form
 from token_server.rules.values import printable
 from token_server.store.errors import Damaged, StoreError
@@ -69,28 +69,43 @@ class Stored(NamedTuple):
         return content
 
     def normal_form(self) -> NormalForm:
-        return {kind: list(rules) for kind, rules in _stream(self.content())}
+        return {
+            kind: [msgpack.unpackb(rule) for rule in rules] for kind, rules in _split(self.content()).items()
+        }
 
-    def rules(self) -> RuleSet:
+    def rules(self, known: dict[bytes, Rule] | None = None) -> RuleSet:
+        """`known` carries rules from one version to the next, so that a small edit is quick to load."""
+        known = {} if known is None else known
         rules: RuleSet = {}
-        for kind, of_kind in _stream(self.content()):
-            rules |= from_normal_form({kind: of_kind})
+        loaded: dict[bytes, Rule] = {}
+        packed = _split(self.content())
+        for kind in (kind for kind in Kind if kind in packed):
+            name, of_kind = kind.encode(), []
+            for rule in packed[kind]:
+                key = sha256(name + rule).digest()[:16]
+                loaded[key] = known.get(key) or from_normal_form({kind: [msgpack.unpackb(rule)]})[kind][0]
+                of_kind.append(loaded[key])
+            rules[kind] = tuple(of_kind)
+        known.clear()
+        known.update(loaded)
         return rules
 
     def flow_ids(self) -> set[tuple[str, int]]:
         return flow_ids(self.normal_form())
 
 
-def _stream(content: bytes) -> Iterator[tuple[str, Iterator[dict[str, Any]]]]:
-    # Rule by rule, as one call for all of them would keep other threads from deciding.
+def _split(content: bytes) -> dict[str, list[bytes]]:
+    """Each rule's own bytes. One call that decoded them all would keep other threads from deciding."""
     unpacker = msgpack.Unpacker(max_buffer_size=0)
     unpacker.feed(content)
+    kinds: dict[str, list[bytes]] = {}
     for _ in range(unpacker.read_map_header()):
-        kind = unpacker.unpack()
-        rules = (unpacker.unpack() for _ in range(unpacker.read_array_header()))
-        yield kind, rules
-        for _ in rules:  # Of a kind that this release does not know.
-            pass
+        rules = kinds[unpacker.unpack()] = []
+        for _ in range(unpacker.read_array_header()):
+            start = unpacker.tell()
+            unpacker.skip()
+            rules.append(content[start : unpacker.tell()])
+    return kinds
 
 
 def pack_content(form: NormalForm) -> bytes:
