@@ -11,6 +11,11 @@ const LINES = [
   { key: "limit", label: "Limit", tone: "plain", dash: [5, 4] },
 ];
 const FONT = "11px Inter, system-ui, sans-serif";
+const HALF_LABEL_PX = 22;
+
+/** A label at the right edge would be cut off, so it waits until it has moved in. */
+const timeLabels = (plot, ticks) =>
+  ticks.map((tick) => (plot.valToPos(tick, "x") < plot.bbox.width / uPlot.pxRatio - HALF_LABEL_PX ? clock(tick) : ""));
 
 export class TrafficChart {
   element = h("div.chart", { role: "img" });
@@ -79,7 +84,7 @@ export class TrafficChart {
       hooks: { setCursor: [() => this.#plot && this.#showLegend()] },
       scales: { y: { range: (_, low, high) => [0, Math.max(4, (high ?? 0) * 1.12)] } },
       axes: [
-        { ...axis, size: 28, space: 70, grid: { show: false }, values: (_, ticks) => ticks.map(clock) },
+        { ...axis, size: 28, space: 70, grid: { show: false }, values: timeLabels },
         { ...axis, size: 46, space: 40, grid: { stroke: this.#colour("--line"), width: 1 },
           values: (_, ticks) => ticks.map(compact) },
       ],
