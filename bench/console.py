@@ -16,8 +16,8 @@ from bench.servers import OurServer
 from tests.support.programs import LOOPBACK, wait_until
 
 LOADS = {
-    "16x16": wire.Load(16, 16, servers.MANY_FLOWS[0], flows=len(servers.MANY_FLOWS)),
-    "64x1": wire.Load(64, 1, servers.MANY_FLOWS[0], flows=len(servers.MANY_FLOWS)),
+    "16x16": wire.MANY_RULES,
+    "64x1": wire.MANY_RULES._replace(connections=64, in_flight=1),
 }
 FIGURES = f"/v1/namespaces/{servers.NAMESPACE}/figures"
 EACH_SECOND = ("/v1/cluster", FIGURES, "/metrics")  # What the overview asks for, and the scrape.

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from bench import servers
-from bench.measure import OURS, Plan, Table, WrongAnswers, alternate, ratio, spread, warm_up
+from bench.measure import OURS, Plan, Table, WrongAnswers, alternate, going_on, ratio, spread, warm_up
 from bench.servers import STOCK, OurServer, Server
 from tests.support.java import JavaClient
 
@@ -22,8 +22,9 @@ class Load(NamedTuple):
     timeout_ms: int
 
 
+HEADLINE = "32-threads"
 LOADS = {
-    "32-threads": Load(32, timeout_ms=20),  # The client's default.
+    HEADLINE: Load(32, timeout_ms=20),  # The client's default.
     "dropped-1-thread": Load(1, timeout_ms=250),
     "dropped-32-threads": Load(32, timeout_ms=250),
 }
@@ -44,7 +45,7 @@ def compare(name: str, ours: OurServer, peers: dict[str, Server], plan: Plan, ta
             cold[who] = turns[who](calls=COLD_CALLS).timed_out
             warm_up(functools.partial(rate, client, load), plan)
         results = alternate({who: functools.partial(turns[who], seconds=plan.seconds) for who in turns}, plan)
-    _, in_fallback = ours.stop_and_count()
+    _, in_fallback = servers.stop_and_count(ours)
 
     rates = {who: [run.total / run.seconds / 1000 for run in runs] for who, runs in results.items()}
     for who, runs in results.items():
@@ -68,5 +69,5 @@ def run(loads: Sequence[str], plan: Plan) -> None:
     table = Table("The stock Java client", columns)
     with servers.peers(plan.with_peers) as peers:
         for name in loads:
-            with servers.our_server() as ours:
-                compare(name, ours, peers, plan, table)
+            with servers.our_server() as ours, going_on():
+                compare(name, ours, peers, plan if name == HEADLINE else plan.brief(), table)

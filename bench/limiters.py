@@ -23,8 +23,9 @@ class Case(NamedTuple):
     per_second: int = 1_000_000_000
     in_redis: bool = True
     per_value: bool = False
+    values: int = 0  # That the calls draw from; with none, each call of a per-value case has a new one.
+    redis_ms: float = 0
     tasks: int = 0  # Of asyncio; with none, plain calls on one thread.
-    interface: str = "acquire"
 
 
 @contextlib.asynccontextmanager
@@ -33,16 +34,7 @@ async def open_ours(case: Case, url: str) -> AsyncIterator[Decide]:
     rules = {"param-flow": [rule | {"paramIdx": 0}]} if case.per_value else {"flow": [rule]}
     with token_server.Limiter(url if case.in_redis else None, rules=rules) as limiter:
         acquire = limiter.acquire_async if case.tasks else limiter.acquire
-
-        def enter(_value: str) -> bool:
-            with limiter.entry(RESOURCE):
-                return True
-
-        if case.interface == "entry":
-            yield enter
-        elif case.interface == "protect":
-            yield limiter.protect(RESOURCE)(lambda value: True)
-        elif case.per_value:
+        if case.per_value:
             yield lambda value: acquire(RESOURCE, args=(value,))
         else:
             yield lambda _value: acquire(RESOURCE)

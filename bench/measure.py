@@ -1,13 +1,16 @@
 """The method that every benchmark shares: warm up, alternate, and print medians with their spread."""
 
+import contextlib
 import statistics
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
 OURS = "token-server"
 LEVEL_RUNS = 3
 LEVEL_GAIN = 1.03
+BRIEF_ROUNDS = 3
+PYTHON_WARM_UP = 2  # Seconds. There is no compiler to wait for, only caches to fill.
 
 Result = TypeVar("Result")
 
@@ -18,9 +21,32 @@ class Plan(NamedTuple):
     max_warm_up: float
     with_peers: bool
 
+    def brief(self) -> Self:
+        """For figures that are no headline."""
+        return self._replace(rounds=min(self.rounds, BRIEF_ROUNDS))
+
+    def without_jvm(self) -> Self:
+        return self._replace(max_warm_up=min(self.max_warm_up, PYTHON_WARM_UP))
+
+    def scaled(self, factor: float) -> Self:
+        return self._replace(seconds=self.seconds * factor)
+
 
 class WrongAnswers(Exception):
     """A contestant's answers were wrong, so its speed means nothing."""
+
+
+faults: list[str] = []
+
+
+@contextlib.contextmanager
+def going_on() -> Iterator[None]:
+    """Note wrong answers, which fail the benchmark at its end, and go on to the next load."""
+    try:
+        yield
+    except WrongAnswers as fault:
+        print(f"WRONG: {fault}", flush=True)
+        faults.append(str(fault))
 
 
 def warm_up(rate_over: Callable[[float], float], plan: Plan) -> None:
@@ -32,6 +58,8 @@ def warm_up(rate_over: Callable[[float], float], plan: Plan) -> None:
         earlier, latest = rates[-2 * LEVEL_RUNS : -LEVEL_RUNS], rates[-LEVEL_RUNS:]
         if len(earlier) == LEVEL_RUNS and statistics.median(latest) < statistics.median(earlier) * LEVEL_GAIN:
             return
+    if len(rates) >= 2 * LEVEL_RUNS:
+        print(f"NOTE: a contestant of the next load was still gaining speed after {len(rates)} s of warm-up.")
 
 
 def alternate(contestants: Mapping[str, Callable[[], Result]], plan: Plan) -> dict[str, list[Result]]:
@@ -43,13 +71,22 @@ def alternate(contestants: Mapping[str, Callable[[], Result]], plan: Plan) -> di
     return results
 
 
-def spread(figures: Iterable[float], digits: int = 0) -> str:
+class Spread(str):
+    """A median with its lowest and highest, as text that keeps its figures for the JSON report."""
+
+    figures: dict[str, float]
+
+
+def spread(figures: Iterable[float], digits: int = 0) -> Spread:
     figures = sorted(figures)
-    median, low, high = (f"{x:,.{digits}f}" for x in (statistics.median(figures), figures[0], figures[-1]))
-    return f"{median} ({low}-{high})" if len(figures) > 1 else median
+    summary = {"median": statistics.median(figures), "low": figures[0], "high": figures[-1]}
+    median, low, high = (f"{x:,.{digits}f}" for x in summary.values())
+    text = Spread(f"{median} ({low}-{high})" if len(figures) > 1 else median)
+    text.figures = summary
+    return text
 
 
-def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> Spread:
     """Compare each run with the peer's run of the same round."""
     return spread((a / b for a, b in zip(ours, theirs, strict=True)), 2)
 
@@ -57,12 +94,20 @@ def ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
 class Table:
     """A Markdown table that prints each row as soon as it is known."""
 
+    printed: ClassVar[list[dict[str, object]]] = []  # The rows of all tables, by heading.
+
     def __init__(self, title: str, columns: Mapping[str, int]) -> None:
         self._widths = [max(width, len(heading)) for heading, width in columns.items()]
+        self._headings = list(columns)
         print(f"\n{title}\n")
-        self.row(*columns)
-        self.row(*("-" * width for width in self._widths))
+        self._print(*columns)
+        self._print(*("-" * width for width in self._widths))
 
     def row(self, *cells: object) -> None:
+        self._print(*cells)
+        named = zip(self._headings, cells, strict=True)
+        self.printed.append({name: getattr(cell, "figures", cell) for name, cell in named if cell != ""})
+
+    def _print(self, *cells: object) -> None:
         padded = (str(cell).ljust(width) for cell, width in zip(cells, self._widths, strict=True))
         print("|", " | ".join(padded), "|", flush=True)
