@@ -145,3 +145,16 @@ def test_calls_that_wait_for_redis_share_one_script_call():
 
     assert [bool(outcome.decision) for outcome in cluster.outcomes] == [True] * 51
     assert cluster.store.calls == 2
+
+
+def test_leases_serve_a_call_that_also_has_a_per_process_limit():
+    rules = [
+        FlowRule(resource="orders", count=10**6),
+        FlowRule(resource="orders", count=10**8, duration_in_sec=60),
+        ParamFlowRule(resource="orders", param_idx=0, count=10**6, burst_count=1, cluster_mode=False),
+    ]
+    cluster = Cluster(1, rules)
+
+    assert sum(cluster.admitted(0, "orders", 1, args=("a",)) for _ in range(2000)) == 2000
+    assert cluster.store.calls < 30
+    assert cluster.engines[0].namespace("shop").decisions() == 2000

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from token_server.engine.counter import Check, Counter
 from token_server.engine.decision import Decision
+from token_server.engine.namespace import Tally
 
 if TYPE_CHECKING:
     from token_server.engine.shares import Share
@@ -40,6 +41,9 @@ class Ask:
         self.listeners = listeners  # One for each call, with the ticket to hand back to it.
         self.counted = True  # Whether its decisions go into the tallies.
         self.doubted: Batch | None = None  # An unanswered batch that may have charged it in Redis.
+
+    def tally_of(self, decision: Decision) -> Tally:
+        return next(each.meter.tally for each, _ in self.checks if each.meter.rule is decision.rule)
 
 
 class Batch:

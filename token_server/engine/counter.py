@@ -18,8 +18,8 @@ REFUSED, MUST_ASK = -1, -2
 WITHIN_LIMIT = Reason.WITHIN_LIMIT
 
 DEMAND_SLOTS_PER_SECOND = 10
-BUSY_CALLS_PER_SLOT = 8
-MAX_REMEMBERED_COSTS = 64
+BUSY_CALLS_PER_SLOT = 4  # A lease takes two rows, to get and to return.
+MAX_REMEMBERED_COSTS = 512
 
 
 @dataclass(slots=True)
@@ -100,9 +100,14 @@ class Counter:
         return self.refusals[cost].repeat(now) if remaining == REFUSED and self.refusals else None
 
     def remember(self, cost: int, refusal: Refusal) -> None:
-        if self.refusals is None or len(self.refusals) >= MAX_REMEMBERED_COSTS:
-            self.refusals = {}
-        self.refusals[cost] = refusal
+        kept = self.refusals
+        if (
+            not kept
+            or len(kept) >= MAX_REMEMBERED_COSTS
+            or next(iter(kept.values())).until <= refusal.made_at
+        ):
+            kept = self.refusals = {}
+        kept[cost] = refusal
 
     def lease_wanted(self, cost: int, calls: int, now: float) -> int:
         """Note a trip to the store, and return how many tokens to lease on it."""

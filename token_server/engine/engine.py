@@ -25,7 +25,7 @@ SWEEPS_PER_TICK = 100
 STATE_SLOTS_EVERY = 1.0
 
 # Calls wait for the batch ahead of them unless enough have gathered to keep Redis busy meanwhile,
-# or it is taking this share of the timeout.
+# or it holds no calls, or it is taking this share of the timeout.
 OVERLAP_ASKS, OVERLAP_FLIGHTS = MAX_ASK_ROWS // 2, 3
 PATIENCE = 1 / 8
 
@@ -167,7 +167,10 @@ class Engine:
 
     def _may_send(self, lane: Lane, now: float) -> bool:
         flights = lane.flights
-        if not flights or (len(lane.queue) >= OVERLAP_ASKS and len(flights) < OVERLAP_FLIGHTS):
+        if not flights:
+            return True
+        is_worth_it = len(lane.queue) >= OVERLAP_ASKS or (lane.queue and not flights[-1].asks)
+        if is_worth_it and len(flights) < OVERLAP_FLIGHTS:
             return True
         return now - flights[-1].sent_at >= self.timeout * PATIENCE
 
@@ -299,14 +302,13 @@ def _serve_from_leases(ask: Ask, now: float) -> bool:
     for counter, cost in ask.checks:
         if not counter.tokens or not cost or not counter.covers(cost * calls, now):
             return False
-    if not ask.counted:
-        # Part of a split call. It can be undone only if all its tokens are in one bucket.
-        if len(ask.checks) > 1:
-            return False
-        ask.admitted, ask.at_ms, ask.degraded = 1, counter.leased_at_ms, False
-        counter.meter.tally.admitted -= 1
+    # Every lease is still in its bucket, so the newest one's time is in all of them.
+    ask.admitted, ask.degraded = calls, False
+    ask.at_ms = max(counter.leased_at_ms for counter, _ in ask.checks)
     for listener, ticket in ask.listeners:
         decision = decide_at_once(ask.checks, now)
         assert decision is not None
+        if not ask.counted:
+            ask.tally_of(decision).admitted -= 1
         listener(ticket, decision)
     return True

@@ -7,7 +7,7 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from token_server.engine.batch import MORE, PRIORITIZED, Ask, Batch, Row
-from token_server.engine.counter import Counter
+from token_server.engine.counter import Check, Counter
 from token_server.rules.limits import Role
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class Lane:
             asks.append(ask)
             for counter, _ in ask.checks:
                 counter.queued = None
-                rows += 1
+                rows += counter.meter.weight
         return asks
 
     def make_batch(self, asks: list[Ask], now: float, *, alone: bool) -> Batch:
@@ -98,6 +98,8 @@ class Lane:
         leases: dict[Counter, Row] = {}
         for ask in asks:
             calls = len(ask.listeners)
+            # A lease saves a trip only if all the call's counters can have one.
+            may_lease = not alone and (len(ask.checks) == 1 or all(map(_may_lease, ask.checks)))
             for counter, cost in ask.checks:
                 rows.append((counter, cost, MORE))
                 meter = counter.meter
@@ -106,7 +108,7 @@ class Lane:
                 if meter.leases:
                     if (
                         counter.kept
-                        and not alone
+                        and may_lease
                         and cost
                         and (wanted := counter.lease_wanted(cost, calls, now))
                     ):
@@ -119,8 +121,10 @@ class Lane:
 
         returns: list[Row] = []
         if not alone:
-            returns = self.returns[-MAX_ADJUSTMENTS:]  # The newest, which are those of these asks.
-            del self.returns[-MAX_ADJUSTMENTS:]
+            weight = 0
+            while self.returns and weight < MAX_ADJUSTMENTS:
+                returns.append(self.returns.pop())  # The newest, which are those of these asks.
+                weight += returns[-1][0].meter.weight
             while self.slots_to_state and len(slots) < MAX_ADJUSTMENTS:
                 key, counter = self.slots_to_state.popitem()
                 slots.setdefault(key, _slots_row(counter))
@@ -129,3 +133,7 @@ class Lane:
 
 def _slots_row(counter: Counter) -> Row:
     return counter, counter.table.held.get(counter.field, 0), 0
+
+
+def _may_lease(check: Check) -> bool:
+    return check[0].kept and check[0].meter.leases

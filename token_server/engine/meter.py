@@ -40,6 +40,8 @@ class Meter:
         self.refusal_reason = Reason.SYSTEM_OVERLOAD if limit.rule.kind is Kind.SYSTEM else Reason.OVER_LIMIT
         self.counts_slots = limit.algorithm is Algorithm.SLOTS
         self.folds = limit.algorithm not in (Algorithm.SLOTS, Algorithm.PACING)
+        # What one of its rows costs Redis, which unpacks, shifts and packs every bucket.
+        self.weight = 1 + (limit.buckets // 20 if limit.algorithm is Algorithm.WINDOW else 0)
         self.counters: dict[bytes, Counter] = {}
         self.capacity = 0
         self.leases = False

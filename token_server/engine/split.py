@@ -26,14 +26,18 @@ class SplitCall:
         self._tables: list[Table] = (
             [counter.table for counter, _ in checks[self._local]] if self._local else []
         )
+        self._stages: list[list[Lane]] = []
         self._asks: dict[Lane, Ask] = {}
         self._decisions: dict[Lane, Decision] = {}
         self._waiting: list[tuple[SplitCall, int]] = []  # Refused for tokens that this call may give back.
 
-    def start(self) -> None:
-        # This process's own limits go first, as their refusal spares Redis a charge and a refund.
+    def start(self, *, local_first: bool = True) -> None:
+        """This process's own limits go first, as their refusal spares Redis a charge and a refund."""
+        remotes = [lane for lane in self._checks if lane.remote]
+        stages = [[self._local], remotes] if self._local else [remotes]
+        self._stages = stages if local_first else stages[::-1]
         self._asks, self._decisions = {}, {}
-        self._ask([self._local] if self._local else list(self._checks))
+        self._ask(self._stages.pop(0))
 
     def _ask(self, lanes: list[Lane]) -> None:
         for lane in lanes:
@@ -43,18 +47,19 @@ class SplitCall:
 
     def _hear(self, lane: Lane, decision: Decision) -> None:
         self._decisions[lane] = decision
-        if lane is self._local and decision.allowed:
-            for table in self._tables:
+        if len(self._decisions) < len(self._asks):
+            return
+        is_local_first = lane is self._local and bool(self._stages)
+        if self._stages and all(self._decisions.values()):
+            for table in self._tables if is_local_first else ():
                 table.tentative[self] = None
-            self._ask([each for each in self._checks if each.remote])
-        elif lane is self._local and (
-            holders := [table.tentative for table in self._tables if table.tentative]
-        ):
+            self._ask(self._stages.pop(0))
+        elif is_local_first and (holders := [table.tentative for table in self._tables if table.tentative]):
             # The tokens that it lacks may be held by calls that Redis is about to refuse.
             for counter, _ in self._checks[lane]:
                 counter.refusals = None
             next(reversed(holders[0]))._waiting.append((self, self._undone()))
-        elif len(self._decisions) == len(self._asks):
+        else:
             self._conclude()
 
     def _undone(self) -> int:
@@ -74,12 +79,15 @@ class SplitCall:
 
         wait = max(each.wait for each in decisions.values()) if allowed else 0.0
         decision = decisions[lane]._replace(degraded=degraded, wait=wait)
-        tally = next(each.meter.tally for each, _ in self._checks[lane] if each.meter.rule is decision.rule)
+        tally = self._asks[lane].tally_of(decision)
         tally.admitted += allowed
         tally.refused += not allowed
         self._listener(self._ticket, decision)
         for call, undone in self._waiting:
-            call._conclude() if call._undone() == undone else call.start()
+            if call._undone() == undone:
+                call._conclude()
+            else:
+                call.start(local_first=False)  # So that a crowd goes in one batch, and waits only once.
 
     def _rank(self, lane: Lane) -> tuple[int, float]:
         """The refusal that lasts longest comes first, then whatever limit has least left."""

@@ -23,7 +23,7 @@ def explain(decision: Decision) -> str:
     if decision.retry_after is not None:
         advice = f"retry in {max(0.001, round(decision.retry_after, 3)):.10g} s"
     elif decision.reason is Reason.NOT_AUTHORIZED or (
-        decision.reason is Reason.OVER_LIMIT and decision.reset_after is not None
+        decision.reason is Reason.OVER_LIMIT and decision.reset_after is not None and not decision.degraded
     ):
         advice = "retrying will not help"
     else:

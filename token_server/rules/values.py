@@ -22,6 +22,11 @@ def value_text(value: object) -> str:
     if isinstance(value, bytes | bytearray | memoryview):
         # Unlike "replace", this keeps different binary values apart.
         return str(value, "utf-8", "backslashreplace")
+    if type(value).__str__ is object.__str__ and type(value).__repr__ is object.__repr__:
+        raise ValueError(
+            f"args holds a {type(value).__name__}, whose only text is its address, so each copy would "
+            "have a limit of its own; pass its id, or give it a __str__"
+        )
     return str(value)
 
 
