@@ -142,6 +142,20 @@ def test_calls_that_redis_refuses_keep_no_others_from_a_per_process_limit(on_red
     assert passed == ["greedy", "ann", "bob"]
 
 
+def test_a_crowd_that_redis_refuses_does_not_queue_for_a_per_process_limit(open_limiter, redis_server):
+    rules = [quota(3, cluster_mode=False), per_value(0)]
+    limiter = open_limiter(redis_server.url, rules=rules, redis_timeout_ms=PATIENT_MS)
+    redis = redis_server.client()
+
+    async def main():
+        return await asyncio.gather(*(limiter.acquire_async("a", args=(user,)) for user in range(900)))
+
+    redis.config_resetstat()
+    assert not any(asyncio.run(main()))
+    scripts = sum(each["calls"] for name, each in redis.info("commandstats").items() if "eval" in name)
+    assert 0 < scripts < 100  # Three calls at a time would take 300.
+
+
 def test_an_async_function_under_a_plain_decorator_is_not_run_unguarded(manual):
     async def work():
         return "done"
@@ -183,6 +197,11 @@ def test_quotas_are_not_guessed_before_the_stored_rules_are_known(open_limiter, 
     for method in (limiter.usage, limiter.refund, limiter.reset):
         with pytest.raises(StoreError):
             method("a")
+
+
+def test_a_degraded_refusal_does_not_rule_out_a_retry(manual):
+    decision = manual(quota(0)).acquire("a")._replace(degraded=True)
+    assert str(Blocked("a", decision)).endswith("retry later")
 
 
 INTERRUPTED = """
