@@ -1,13 +1,14 @@
 """The FastAPI dependency, and the example of daily quotas."""
 
+import asyncio
 import runpy
 
 import pytest
-from fastapi import Depends, FastAPI, HTTPException
+from fastapi import Depends, FastAPI, HTTPException, WebSocket
 from fastapi.responses import PlainTextResponse
 
 import token_server
-from tests.http.calling import call, statuses
+from tests.http.calling import call, scope_of, statuses
 from tests.http.helpers import breaker
 from tests.support.programs import ROOT
 from token_server.integrations.fastapi import Refused, limit
@@ -73,3 +74,27 @@ def test_an_exception_handler_replaces_the_refusal(make_limiter):
 def test_only_a_5xx_counts_for_a_breaker(make_limiter):
     app = app_with(limit(make_limiter({"degrade": [breaker("api", errors=1)]}), "api"))
     assert statuses(app, "/?status=404", "/?status=x", "/?status=502", "/") == [404, 422, 502, 503]
+
+
+@pytest.mark.parametrize("user", [object(), ("tenant", "user"), []], ids=["record", "tuple", "list"])
+def test_a_key_that_is_not_one_plain_value_is_an_error_and_no_pass(make_limiter, user):
+    app = app_with(limit(make_limiter(TWO_EACH), "api", key=lambda _: user))
+    with pytest.raises(TypeError, match="such as a user's id"):
+        call(app, "/")
+
+
+def test_a_websocket_under_the_dependency_is_limited(make_limiter):
+    app = FastAPI(dependencies=[Depends(limit(make_limiter(TWO_EACH), "api", key=lambda _: "a"))])
+
+    @app.websocket("/chat")
+    async def chat(socket: WebSocket):
+        await socket.accept()
+
+    async def handshake():
+        inbox, outbox = asyncio.Queue(), asyncio.Queue()
+        inbox.put_nowait({"type": "websocket.connect"})
+        await app(scope_of("/chat") | {"type": "websocket"}, inbox.get, outbox.put)
+        first = outbox.get_nowait()
+        return first.get("status", first["type"])
+
+    assert [asyncio.run(handshake()) for _ in range(3)] == ["websocket.accept", "websocket.accept", 429]

@@ -4,10 +4,12 @@ import inspect
 import math
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
+from uuid import UUID
 
-from fastapi import Depends, HTTPException, Request, Response
+from fastapi import Depends, HTTPException, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException as AnyHTTPException
+from starlette.requests import HTTPConnection
 
 from token_server.engine.decision import Decision
 from token_server.gateway.responses import rate_limit_headers, refusal
@@ -27,7 +29,9 @@ class Refused(HTTPException):
     def __init__(self, decision: Decision) -> None:
         self.decision = decision
         self.response = refusal(decision)
-        headers = {name: value for name, value in self.response.headers if name != "Content-Type"}
+        headers = {
+            name: value for name, value in dict(self.response.headers).items() if name != "Content-Type"
+        }
         super().__init__(self.response.status, headers=headers)
 
 
@@ -45,7 +49,7 @@ def limit(
         check_count(cost)
 
     async def enter(
-        request: Request,
+        request: HTTPConnection,
         response: Response,
         name: Annotated[str, _provider(resource)],
         value: Annotated[object, _provider(key)],
@@ -55,7 +59,7 @@ def limit(
             check_count(count)
         except ValueError as error:  # It is likely to come from the request.
             raise HTTPException(400, str(error).replace("count", "the request's cost", 1)) from None
-        args = () if key is None else ("" if value is None else value,)  # Having no key is no free pass.
+        args = () if key is None else (_counted_as(value),)
         entry = limiter.entry(name, count, args, ignore=(AnyHTTPException, RequestValidationError))
         try:
             async with entry:
@@ -77,6 +81,17 @@ def limit(
     return enter
 
 
+def _counted_as(key: object) -> object:
+    if key is None:
+        return ""  # Having no key is no free pass.
+    # A user's record would be a new value with each request, and a tuple's parts would each be shared.
+    if not isinstance(key, str | int | UUID):
+        raise TypeError(
+            f"key must give text, a whole number or a UUID, such as a user's id, and gave a {type(key).__name__}"
+        )
+    return key
+
+
 def _provider(source: object) -> Any:
     async def constant() -> object:
         return source
@@ -88,12 +103,12 @@ def _provider(source: object) -> Any:
         return Depends(source)
 
     # FastAPI would take the parameter of `lambda request: ...` from the query, where callers can forge it.
-    async def from_request(request: Request) -> object:
+    async def from_request(request: HTTPConnection) -> object:
         result = source(request)
         return await result if inspect.isawaitable(result) else result
 
     return Depends(from_request)
 
 
-async def _respond(_: Request, error: Refused) -> Response:
+async def _respond(_: HTTPConnection, error: Refused) -> Response:
     return Response(error.response.body, error.response.status, dict(error.response.headers))
