@@ -158,6 +158,9 @@ def test_a_streamed_response_holds_its_slot_until_it_is_closed(make_client, back
 
 def test_a_response_that_nobody_closes_gives_its_slot_back(make_limiter, backend):
     with contextlib.closing(Requests(make_limiter({"flow": [one_at_a_time(backend.url)]}))) as client:
-        client.open(backend.url)
-        gc.collect()
-        assert client.get(backend.url).text == "ok"
+        gc.disable()  # The slot must not wait for a collection.
+        try:
+            client.open(backend.url)
+            assert client.get(backend.url).text == "ok"
+        finally:
+            gc.enable()

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import weakref
 from typing import Any
 
 import requests
@@ -57,12 +58,14 @@ class LimiterAdapter(HTTPAdapter):
 
 def _end_with_body(body: Any, visit: Visit) -> None:
     """urllib3 releases the connection when the body is read or closed, or while it raises an error."""
-    release, earlier = body.release_conn, sys.exception()
+    # Weakly, or a response that is dropped unread would keep its slot until the next full collection.
+    release, earlier = weakref.WeakMethod(body.release_conn), sys.exception()
 
     def release_conn() -> None:
         error = sys.exception()
         visit.end(error is not earlier and isinstance(error, urllib3.exceptions.HTTPError))
-        release()
+        if method := release():
+            method()
 
     body.release_conn = release_conn
 
