@@ -3,11 +3,13 @@
 import asyncio
 
 import pytest
+from django.test import override_settings
 from fastapi import APIRouter, BackgroundTasks, FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse, StreamingResponse
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import ClientDisconnect
 
+from tests.http import apps
 from tests.http.calling import call, call_asgi, scope_of, statuses
 from tests.http.helpers import breaker, hourly, one_at_a_time
 from token_server.integrations import starlette_routes
@@ -145,3 +147,15 @@ def test_the_route_is_the_entrance_of_the_calls_made_under_it(app, make_limiter)
         app.get(path)(lambda: limiter.acquire("db").allowed)
     app.add_middleware(LimiterMiddleware, limiter)
     assert [call(app, path).json() for path in ("/a", "/b")] == [False, True]
+
+
+def test_a_mount_point_set_in_the_application_is_no_way_around_its_routes(app, make_limiter):
+    rules = {"gw-flow": [hourly("/users/{id}", 2)]}
+    app.root_path = "/api"
+    app.get("/users/{id}")(fine)
+    with override_settings(FORCE_SCRIPT_NAME="/api"):
+        for guarded in (
+            LimiterMiddleware(app, make_limiter(rules)),
+            apps.django_asgi_app(make_limiter(rules)),
+        ):
+            assert statuses(guarded, "/users/1", "/api/users/1", "/api/users/1") == [200, 200, 429]

@@ -73,7 +73,7 @@ def test_a_path_past_the_limit_is_refused():
 
 def test_a_pattern_too_large_to_compile_leaves_the_others_working(monkeypatch, caplog):
     monkeypatch.setattr(groups, "MAX_PATTERN_BYTES", 100_000)
-    documents = [group("huge", "/" + "*a?" * 10_000), *(group(f"g{n}", f"/**/s{n}/*") for n in range(9))]
+    documents = [group("huge", "/" + "*a?" * 2700), *(group(f"g{n}", f"/**/s{n}/*") for n in range(9))]
     assert groups_of("/x/s0/y", *documents) == ["g0"]
     assert groups_of("/x/s8/y", *documents) == ["g8"]
     assert "API group huge is too large" in caplog.text
@@ -146,6 +146,7 @@ def test_a_bad_network_is_named():
         (by("url-param", "k", pattern="ab", matchStrategy="contains"), "k=cabc&k=ba", [], ["cabc"]),
         (by("url-param", "k", pattern="a.+", matchStrategy="regex"), "k=a%0A&k=ba1", [], ["a\n"]),
         (by("cookie", "id"), "", [("Cookie", 'x; xid=1;id = "\\141"'), ("Cookie", "id=b=")], ["a", "b="]),
+        (by("cookie", "id"), "", [("Cookie", "id=%61")], ["%61", "a"]),
         (by("host"), "", [("Host", "Shop.EXAMPLE.:81")], ["shop.example"]),
         (by("host"), "", [("Host", "check"), ("X-Forwarded-Host", "[::1]:81")], ["[::1]"]),
         (by("header", "host"), "", [("Host", "A.example")], ["a.example"]),
@@ -159,3 +160,15 @@ def test_a_request_is_counted_under_the_values_that_an_application_would_read(it
     raw = [(name.encode(), value.encode()) for name, value in [("X-Forwarded-Uri", f"/?{query}"), *headers]]
     request = ForwardedRequest.from_headers(raw, "127.0.0.1", TrustedProxies())
     assert [value.decode() for value in request.values_of(ParamItem.model_validate(item))] == values
+
+
+@pytest.mark.parametrize("padding", [b"\xa0", b"\x85\xa0", "\N{EM SPACE}".encode()])
+def test_spaces_that_a_framework_strips_from_a_cookie_make_no_new_counter(padding):
+    cookie = b"%bid=%ba%b" % (padding, padding, padding)
+    request = ForwardedRequest(b"/", [(b"Cookie", cookie)], "127.0.0.1", TrustedProxies())
+    assert request.values_of(ParamItem.model_validate(by("cookie", "id"))) == [b"a"]
+
+
+@pytest.mark.parametrize("pattern", ["/login", "/api/login"])
+def test_dots_after_an_empty_segment_are_read_both_ways(pattern):
+    assert groups_of("/api//../login", group("login", pattern, how="exact")) == ["login"]

@@ -171,3 +171,15 @@ def test_the_mode_chooses_between_a_route_and_a_group_of_one_name(make_limiter):
 def test_a_route_in_the_group_of_its_own_name_is_charged_once(make_limiter):
     rules = {"gw-api-group": [group("/users/me", "/users/**")], "gw-flow": [hourly("/users/me", 2)]}
     assert statuses(apps.flask_app(make_limiter(rules)), *["/users/me"] * 3) == [200, 200, 429]
+
+
+def test_an_origin_that_is_not_text_is_an_error_and_no_pass(make_app):
+    app = make_app({}, origin=lambda _: b"crawler")
+    with pytest.raises(TypeError, match="origin must return text"):
+        call(app, "/users/1")
+
+
+def test_a_refusals_headers_may_be_a_dict(make_app):
+    answer = Response(429, {"Retry-After": "7"})
+    app = make_app({"gw-flow": [hourly("/users/{id}", 0)]}, on_blocked=lambda *_: answer)
+    assert call(app, "/users/1").headers["Retry-After"] == "7"

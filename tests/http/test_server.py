@@ -252,3 +252,14 @@ def test_a_hung_redis_still_leaves_an_answer_within_the_limit(start_server, redi
     with httpx.Client(base_url=server.http_url + BASE, trust_env=False, timeout=30) as client:
         assert acquire(client, "a").json().items() >= {"allowed": True, "degraded": True}.items()
         assert [check(client, "route=a").status_code for _ in range(2)] == [200, 429]
+
+
+@pytest.mark.parametrize("uri", ["/a#b", "/" + "a" * 9000], ids=["fragment", "long"])
+def test_a_caller_cannot_draw_a_status_that_nginx_turns_into_a_500(client, uri):
+    answer = client.get("/gateway?deny_status=403", headers={"X-Forwarded-Uri": uri})
+    assert (answer.status_code, "Retry-After" in answer.headers) == (403, False)
+
+
+def test_calls_with_many_values_are_all_answered_on_one_connection(client):
+    batches = [[f"{batch}:{n}" for n in range(600)] for batch in (1, 2, 1)]
+    assert [acquire(client, "login", args=[values]).status_code for values in batches] == [200, 200, 429]

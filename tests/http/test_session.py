@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from token_server.gateway.responses import Response
-from token_server.server.connection import Connection
+from token_server.server.connection import MAX_PENDING, Connection
 from token_server.server.http_session import IDLE_SECONDS, REQUEST_SECONDS, HttpSession, encode
 
 POST = b"POST /a HTTP/1.1\r\nContent-Length: 4\r\n\r\nbody"
@@ -115,3 +115,11 @@ def test_any_bytes_get_only_whole_replies(pieces, size):
     connection = fed(b"".join(pieces), size)
     assert connection.pending == 0
     assert all(re.match(rb"HTTP/1\.1 (200|400) ", reply) for reply in connection.replies)
+
+
+def test_a_client_is_not_read_from_while_its_heavy_request_waits():
+    connection = connect()
+    turn = connection.session.defer(MAX_PENDING)
+    assert not connection.may_read()
+    connection.session.finish(turn, ok(b""))
+    assert (connection.pending, connection.replies) == (0, [ok(b"")])

@@ -59,7 +59,7 @@ def test_the_applications_own_response_is_closed(make_limiter):
 def test_flask_is_found_under_other_middleware_and_its_converters_have_their_context(make_limiter):
     class Record(BaseConverter):
         def to_python(self, value):
-            return flask.current_app.name + value
+            return flask.current_app.name + flask.request.host + value
 
     app = flask.Flask(__name__)
     app.url_map.converters["record"] = Record

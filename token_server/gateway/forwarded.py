@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from typing import Self
+from urllib.parse import unquote_to_bytes
 
 from token_server.gateway.paths import raw_readings
 from token_server.gateway.proxies import TrustedProxies
-from token_server.gateway.request import Headers, Request
+from token_server.gateway.request import Headers, Request, Uncountable
 
 _NO_URI = "X-Forwarded-Uri is missing; have the proxy set it to the caller's path and query"
 _SCHEME_AND_HOST = re.compile(rb"\A[a-zA-Z][\w+.-]*://[^/?]*")
@@ -20,7 +21,7 @@ class ForwardedRequest(Request):
     def __init__(self, target: bytes | None, headers: Headers, peer: str, proxies: TrustedProxies) -> None:
         path, _, query = origin_form(target or b"").partition(b"?")
         if target and b"#" in target:  # Some servers would end the target there, and others not.
-            raise ValueError("the caller's path and query must not hold a #")
+            raise Uncountable("the caller's path and query must not hold a #")
         self._raw_path = path.decode(errors="replace") if target else None
         self._hosts: list[bytes] = []
         super().__init__("", "", query, headers, peer, proxies)
@@ -48,6 +49,11 @@ class ForwardedRequest(Request):
         if self._raw_path is None:
             raise ValueError(_NO_URI)
         return super()._parameter_values(name)
+
+    def _cookie_values(self, name: str) -> list[bytes]:
+        # Express, PHP and Rails percent-decode a cookie, so its spellings must share a counter.
+        values = super()._cookie_values(name)
+        return values + [unquote_to_bytes(value) for value in values if b"%" in value]
 
     def _host_values(self) -> list[bytes]:
         return self._hosts or super()._host_values()

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
 from token_server.gateway.paths import merge_slashes, normalise
-from token_server.gateway.request import TooLarge
+from token_server.gateway.request import Uncountable
 from token_server.rules.enums import PathMatch
 from token_server.rules.index import RuleIndex
 from token_server.rules.models import ApiGroup
@@ -42,7 +42,7 @@ class GroupMatcher:
         found: list[str] = []
         for path in readings:
             if len(path) > MAX_PATH_LENGTH:
-                raise TooLarge(f"the path is over {MAX_PATH_LENGTH} characters")
+                raise Uncountable(f"the path is over {MAX_PATH_LENGTH} characters")
             found += self._exact.get(path, ())
             for together, names in self._filters:
                 for number in together.Match(path.encode(errors="replace")) or ():

@@ -14,14 +14,18 @@ def merge_slashes(path: str) -> str:
 
 def normalise(path: str) -> str:
     """Resolve a decoded path's empty and dot segments. A trailing slash stays."""
+    return _resolve_dots(merge_slashes(path))
+
+
+def _resolve_dots(path: str) -> str:
     kept: list[str] = []
-    segments = path.split("/")
+    segments = path.removeprefix("/").split("/")
     for segment in segments:
         if segment == "..":
             del kept[-1:]
-        elif segment not in ("", "."):
+        elif segment != ".":
             kept.append(segment)
-    if segments[-1] in ("", ".", ".."):
+    if segments[-1] in (".", ".."):
         kept.append("")
     return "/" + "/".join(kept)
 
@@ -30,8 +34,9 @@ def readings(path: str) -> tuple[str, ...]:
     """Of a decoded path. Many routers leave `..` alone, so `/files/../x` may still reach `/files/**`."""
     if path[:1] == "/" and "//" not in path and "/." not in path and path[-1] != "\n":
         return (path,)
-    # A router whose patterns end in `$` overlooks a final line feed.
-    return tuple(dict.fromkeys((normalise(path.removesuffix("\n")), merge_slashes(path))))
+    bare = path.removesuffix("\n")  # A router whose patterns end in `$` overlooks a final line feed.
+    as_url = merge_slashes(_resolve_dots(bare))  # To a URL parser, `/a//../b` is `/a/b`.
+    return tuple(dict.fromkeys((normalise(bare), as_url, merge_slashes(path))))
 
 
 def raw_readings(raw: str) -> tuple[str, ...]:

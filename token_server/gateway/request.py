@@ -16,11 +16,13 @@ MAX_COPIES = 100  # Each takes a counter.
 MAX_PARAMETERS = 1000
 
 _MISSING = (b"",)  # Requests that lack a field share the counter of the empty value.
+# Frameworks strip any Unicode space. To those that read Latin-1, so are two bytes that are not UTF-8.
+_COOKIE_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\N{REPLACEMENT CHARACTER}"
 _COOKIE_ESCAPE = re.compile(r"\\(?:([0-3][0-7]{2})|(.))")
 
 
-class TooLarge(ValueError):
-    """A part of the request is past a limit, so that the request cannot be counted."""
+class Uncountable(ValueError):
+    """The caller made a part of the request too large, or ambiguous."""
 
 
 class Request:
@@ -83,14 +85,18 @@ class Request:
 
     def _parameter_values(self, name: str) -> list[bytes]:
         if self._query.count(b"&") >= MAX_PARAMETERS:
-            raise TooLarge(f"the query has over {MAX_PARAMETERS} parameters")
+            raise Uncountable(f"the query has over {MAX_PARAMETERS} parameters")
         fields = parse_qsl(self._query.decode(errors="replace"), keep_blank_values=True)
         return [value.encode() for key, value in fields if key == name]
 
     def _cookie_values(self, name: str) -> list[bytes]:
         cookies = b";".join(self._header_values("cookie")).decode(errors="replace").split(";")
         fields = (cookie.partition("=") for cookie in cookies)
-        return [_unquoted(value.strip()).encode() for key, _, value in fields if key.strip() == name]
+        return [
+            _unquoted(value.strip(_COOKIE_PADDING)).encode()
+            for key, _, value in fields
+            if key.strip(_COOKIE_PADDING) == name
+        ]
 
     def _host_values(self) -> list[bytes]:
         return self._header_values("host")
@@ -112,7 +118,7 @@ class Request:
 
 def _distinct(values: list[bytes], field: str) -> list[bytes]:
     if len(values := list(dict.fromkeys(values))) > MAX_COPIES:
-        raise TooLarge(f"{field} has {len(values)} different values; the most is {MAX_COPIES}")
+        raise Uncountable(f"{field} has {len(values)} different values; the most is {MAX_COPIES}")
     return values
 
 

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from http import HTTPStatus
 from typing import NamedTuple
@@ -27,11 +27,12 @@ _REFUSALS = {
 
 class Response(NamedTuple):
     status: int
-    headers: Sequence[tuple[str, str]] = ()
+    headers: Sequence[tuple[str, str]] | Mapping[str, str] = ()
     body: bytes = b""
 
     def all_headers(self) -> list[tuple[str, str]]:
-        return [*self.headers, ("Content-Length", str(len(self.body)))]
+        headers = self.headers.items() if isinstance(self.headers, Mapping) else self.headers
+        return [*headers, ("Content-Length", str(len(self.body)))]
 
 
 def problem(status: int, detail: str, headers: Sequence[tuple[str, str]] = (), **members: object) -> Response:

@@ -1,13 +1,14 @@
 """Put a limiter in front of an ASGI application, such as FastAPI, Starlette or Django."""
 
 import inspect
+import sys
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from token_server.engine.decision import Decision
 from token_server.gateway.checks import checks_for
 from token_server.gateway.proxies import TrustedProxies
-from token_server.gateway.request import Request, TooLarge
+from token_server.gateway.request import Request, Uncountable
 from token_server.gateway.responses import Response, problem, refusal
 from token_server.integrations import routes
 from token_server.integrations.visit import FIRST_ERROR_STATUS, Visit
@@ -47,6 +48,7 @@ class LimiterMiddleware:
         self.app = app
         self._passage = limiter.passage
         self._find_route = routes.by_function(route) if route else None
+        self._own_root = _own_root(app)
         self._origin_of = origin
         self._on_blocked = on_blocked
         self._proxies = TrustedProxies(trusted_proxies)
@@ -57,18 +59,18 @@ class LimiterMiddleware:
             return await self.app(scope, receive, send)
         if self._find_route is None:
             self._find_route = _route_finder(self.app, scope)
-        root, path, client = scope.get("root_path", ""), scope["path"], scope.get("client")
+        root, path, client = self._own_root or scope.get("root_path", ""), scope["path"], scope.get("client")
         if root and (path + "/").startswith(root + "/"):
             path = path[len(root) :]
         peer = client[0] if client else ""
         request = Request(root, path, scope.get("query_string", b""), scope["headers"], peer, self._proxies)
         route = self._find_route(scope, path)
-        origin = self._origin_of(scope) if self._origin_of else None
+        origin = routes.checked_name("origin", self._origin_of(scope)) if self._origin_of else None
         try:
             # A WebSocket's life is no response time, so only its handshake is checked.
             target, call = checks_for(request, route, origin, inbound=True)
             decision, admission = await self._passage.admit_async(target, call, is_http)
-        except TooLarge as error:
+        except Uncountable as error:
             return await _respond(problem(400, str(error)), scope, send)
         if not decision.allowed:
             return await self._refuse(decision, scope, receive, send)
@@ -89,6 +91,13 @@ class LimiterMiddleware:
         return await (
             _respond(answer, scope, send) if isinstance(answer, Response) else answer(scope, receive, send)
         )
+
+
+def _own_root(app: App) -> str | None:
+    """A mount point set in the application, which it puts in place of the server's."""
+    if routes.unwrap(app, "django.core.handlers.base", "BaseHandler"):
+        return getattr(sys.modules["django.conf"].settings, "FORCE_SCRIPT_NAME", None)
+    return getattr(routes.unwrap(app, "fastapi.applications", "FastAPI"), "root_path", None)
 
 
 def _route_finder(app: App, scope: Scope) -> routes.RouteFinder[Scope]:

@@ -42,12 +42,17 @@ def spellings(template: str, *others: str) -> Route:
 
 def by_function(function: Callable[[Raw], str | None]) -> RouteFinder[Raw]:
     def find(raw: Raw, _: str) -> Route:
-        name = function(raw)
-        if not isinstance(name, str | None):
-            raise TypeError(f"route must return text or None, and returned a {type(name).__name__}")
+        name = checked_name("route", function(raw))
         return (name,) if name else ()
 
     return find
+
+
+def checked_name(option: str, name: object) -> str | None:
+    """Anything else, such as a header's bytes, would match no rule and so pass them all."""
+    if not isinstance(name, str | None):
+        raise TypeError(f"{option} must return text or None, and returned a {type(name).__name__}")
+    return name
 
 
 def by_path(_: object, path: str) -> Route:
@@ -59,19 +64,16 @@ def by_flask(wrapped: object) -> RouteFinder[Any] | None:
         return None
     from werkzeug.exceptions import HTTPException
 
-    def match(environ: Any) -> Route:
+    def find(environ: Any, _: str) -> Route:
         try:
             adapter = app.create_url_adapter(app.request_class(environ, populate_request=False, shallow=True))
             return spellings(adapter.match(return_rule=True)[0].rule)
         except HTTPException:
             return ()
-
-    def find(environ: Any, _: str) -> Route:
-        try:
-            return match(environ)
-        except RuntimeError:  # A converter needs the application, as one that loads a record does.
-            with app.app_context():
-                return match(environ)
+        except RuntimeError:  # A converter needs the application or the session, as to load a record.
+            with app.request_context(dict(environ)) as context:
+                rule = context.request.url_rule
+            return spellings(rule.rule) if rule else ()
 
     return find
 

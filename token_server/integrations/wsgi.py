@@ -9,7 +9,7 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from token_server.engine.decision import Decision
 from token_server.gateway.checks import checks_for
 from token_server.gateway.proxies import TrustedProxies
-from token_server.gateway.request import Request, TooLarge
+from token_server.gateway.request import Request, Uncountable
 from token_server.gateway.responses import Response, problem, refusal
 from token_server.integrations import routes
 from token_server.integrations.visit import FIRST_ERROR_STATUS, Visit
@@ -48,10 +48,10 @@ class LimiterMiddleware:
         path = _text(environ.get("PATH_INFO", ""))
         request = _EnvironRequest(environ, path, self._proxies)
         route = self._find_route(environ, path)
-        origin = self._origin_of(environ) if self._origin_of else None
+        origin = routes.checked_name("origin", self._origin_of(environ)) if self._origin_of else None
         try:
             decision, admission = self._passage.admit(*checks_for(request, route, origin, inbound=True), True)
-        except TooLarge as error:
+        except Uncountable as error:
             return _respond(problem(400, str(error)), environ, start_response)
         if not decision.allowed:
             answer = self._on_blocked(environ, decision) if self._on_blocked else refusal(decision)

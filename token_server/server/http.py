@@ -15,6 +15,7 @@ from token_server.engine.rulebook import Plan, Rulebook
 from token_server.gateway.checks import Route, checks_for
 from token_server.gateway.forwarded import ForwardedRequest, origin_form
 from token_server.gateway.proxies import LOOPBACK, TrustedProxies
+from token_server.gateway.request import Uncountable
 from token_server.gateway.responses import Response, problem, refusal
 from token_server.node.node import Node
 from token_server.rules.values import printable
@@ -28,6 +29,7 @@ log = logging.getLogger("token_server")
 # Clients repeat their targets and bodies, so short ones are read once.
 MAX_REMEMBERED, MAX_REMEMBERED_BYTES = 4096, 256
 MAX_WARNINGS = 1000
+FEW_VALUES = 16
 
 _ENDPOINT = re.compile(
     rb"/v1/namespaces/(?P<namespace>[^/?]+)/"
@@ -80,7 +82,10 @@ class HttpService:
             if (book := self._node.books.get(endpoint.namespace)) is None:
                 return encode(problem(404, f"there is no namespace {endpoint.namespace!r}; push rules to it"))
             if not endpoint.is_acquire:
-                return self._check_gateway(session, endpoint, message, book, now)
+                try:
+                    return self._check_gateway(session, endpoint, message, book, now)
+                except Uncountable as error:  # nginx would turn a 400 into a 500, at any caller's wish.
+                    return encode(problem(endpoint.deny_status or 400, str(error)))
             if method != b"POST":
                 return _ONLY_POST
             return self._acquire(session, body, book, now)
@@ -92,7 +97,10 @@ class HttpService:
         plan = book.plans.get(resource) or book.plan(resource, now)
         gate = plan.only_gate
         if gate is None or (counter := gate.single or gate.counter_of(call.args, now)) is None:
-            return self._decide(session, book, (plan,), call, encode_decision, now)
+            weight = max(1, sum(len(each) for each in call.args if type(each) is list))
+            if weight > FEW_VALUES:
+                session.read_less()
+            return self._decide(session, book, (plan,), call, encode_decision, now, weight)
         if (decision := counter.decide(call.cost, now)) is not None:
             return encode_decision(decision)
         book.engine.ask(counter, call.cost, False, _answer_acquire, (session, session.defer()))
@@ -124,6 +132,7 @@ class HttpService:
         call: Call,
         encoder: Encoder,
         now: float,
+        weight: int = 1,
     ) -> bytes | None:
         for plan in plans:
             if plan.only_gate is None and plan not in self._reviewed:
@@ -133,7 +142,7 @@ class HttpService:
         admission = Admission(book, False)
         admission.begin(plans, call, now)
         if (decision := admission.decision) is None:
-            admission.wake = partial(self._hear, session, session.defer(), admission, encoder)
+            admission.wake = partial(self._hear, session, session.defer(weight), admission, encoder)
         elif decision.wait:
             self._hear(session, session.defer(), admission, encoder)
         else:

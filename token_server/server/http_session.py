@@ -14,6 +14,7 @@ MAX_HEAD_BYTES = MAX_BODY_BYTES = 64 * 1024
 REQUEST_SECONDS = 10.0  # From a request's first byte to its last.
 IDLE_SECONDS = 120.0  # Longer than proxies keep an idle connection, so that it is they who close it.
 DRAIN_SECONDS = 1.0
+SMALL_READ_BYTES = 1024
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
 _CLOSE, _KEEP_ALIVE = b"Connection: close\r\n", b"Connection: keep-alive\r\n"
@@ -36,11 +37,12 @@ class Message(NamedTuple):
 class Turn:
     """A request's place in the order of replies."""
 
-    __slots__ = ("bodiless", "connection_header", "reply")
+    __slots__ = ("bodiless", "connection_header", "reply", "weight")
 
-    def __init__(self, connection_header: bytes, bodiless: bool) -> None:
+    def __init__(self, connection_header: bytes, bodiless: bool, weight: int) -> None:
         self.connection_header = connection_header
         self.bodiless = bodiless
+        self.weight = weight
         self.reply: bytes | None = None
 
 
@@ -160,16 +162,24 @@ class HttpSession:
             self._connection.deadline = max(self._now, self._held_until) + IDLE_SECONDS
             raise _Stop
 
-    def defer(self) -> Turn:
-        """Keep the current request's place, until `finish` is given its reply."""
-        self._connection.pending += 1
-        self._turns.append(turn := Turn(self._connection_header, self._bodiless))
+    def defer(self, weight: int = 1) -> Turn:
+        """Keep the current request's place, until `finish` is given its reply.
+
+        It counts as `weight` pending requests, by the work that it puts before other clients'.
+        """
+        self._connection.pending += weight
+        self._turns.append(turn := Turn(self._connection_header, self._bodiless, weight))
         return turn
+
+    def read_less(self) -> None:
+        """This client's bytes are much work, so others get a turn sooner."""
+        self._connection.read_size = SMALL_READ_BYTES
 
     def finish(self, turn: Turn, reply: bytes) -> None:
         if turn.connection_header or turn.bodiless:
             head, _, body = reply.partition(b"\r\n\r\n")
             reply = b"%b\r\n%b\r\n%b" % (head, turn.connection_header, b"" if turn.bodiless else body)
+        self._connection.pending -= turn.weight - 1
         turn.reply, turns = reply, self._turns
         while turns and (ready := turns[0].reply) is not None:
             turns.popleft()
