@@ -147,7 +147,7 @@ def test_an_embedded_process_shows_its_rules_breakers_and_quotas(redis_server, s
 
     redis = redis_server.client()
     lives = {key: redis.pttl(key) for key in redis.scan_iter("*:live*")}
-    assert len(lives) == 5
+    assert len(lives) == 6
     assert all(life > 0 and key.startswith(b"token-server:{rules}:") for key, life in lives.items())
     limiter.close()
     api.wait_for("/v1/nodes", lambda reply: len(reply["nodes"]) == 1)
@@ -223,6 +223,19 @@ def test_problems_name_their_cause_and_go_once_it_is_mended(redis_server, start_
     wait_until(lambda: client.flow(3).status is not Status.NO_RULE_EXISTS)
     client.close()
     api.wait_for("/v1/problems", lambda reply: not reply["problems"])
+
+
+def test_a_rule_behind_a_stricter_one_or_out_of_sight_is_not_called_unasked(
+    redis_server, start_api, start_limiter
+):
+    patterns = [{"resource": each, "regex": True, "count": 99} for each in ("rule-.*", "other-.*")]
+    api = start_api("--redis", redis_server.url, rules={"flow": [flow_rule(1, 5), *patterns]})
+    assert start_limiter().acquire("rule-1")
+    assert api.wait_for_problem("unasked-rules")["summary"].endswith(": other-.*")
+
+    redis_server.kill()
+    cluster = api.wait_for("/v1/cluster", lambda reply: not reply["redis"]["reachable"] and reply["fallback"])
+    assert [problem["code"] for problem in cluster["problems"]] == ["fallback"]
 
 
 def test_nodes_on_an_old_version_and_nodes_that_go_silent_are_problems(

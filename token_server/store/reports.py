@@ -1,5 +1,6 @@
 """What nodes tell the console through Redis. All of it expires, and none of it is needed to decide."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,9 +29,10 @@ class Reports:
         self._home = home
         self._prefix = f"{home.keys.index.removesuffix('index')}live{REPORT_FORMAT}"
         self._nodes, self._samples = f"{self._prefix}:nodes", f"{self._prefix}:samples"
-        self._redis_time: float = (
-            KEPT_SECONDS  # As last heard. A node's own clock must not trim others' reports.
-        )
+        self._written = f"{self._prefix}:written"
+        # Times are Redis's, as last heard. A node's own clock must not trim others' reports.
+        self._redis_time = self._keep_from = 0.0
+        self._marks: deque[tuple[float, int]] = deque()  # The bytes that all nodes had written by each time.
 
     def _run(self, *commands: tuple[object, ...]) -> list[Any]:
         with self._home.errors():
@@ -43,28 +45,47 @@ class Reports:
             return replies
 
     def send(self, status: dict[str, Any], samples: Sequence[Sample]) -> Receipt:
-        node, oldest_ms = status["id"], round((self._redis_time - KEPT_SECONDS) * 1000)
-        time, has_own_rules, *_ = self._run(
+        node, oldest_ms = status["id"], self._oldest_ms()
+        time, has_own_rules, *replies = self._run(
             ("TIME",),
             ("PEXPIRE", f"{self._prefix}:own:{status['own_digest']}", OWN_RULES_LIFE_MS),
             ("SET", f"{self._prefix}:node:{node}", pack(status), "PX", STATUS_LIFE_MS),
             ("ZADD", self._nodes, status["at"], node),
             ("ZREMRANGEBYSCORE", self._nodes, "-inf", self._redis_time - STATUS_LIFE_MS / 1000),
             ("PEXPIRE", self._nodes, STATUS_LIFE_MS),
-            *self._adding(samples),
             *([("XTRIM", self._samples, "MINID", "~", oldest_ms)] if samples else []),
+            *self._adding(samples),
         )
         self._redis_time = time[0] + time[1] / 1e6
+        if samples:
+            self._note_written(replies[-2])
         return Receipt(self._redis_time, bool(has_own_rules))
+
+    def _oldest_ms(self) -> int:
+        return int(max(self._keep_from, self._redis_time - KEPT_SECONDS) * 1000)
+
+    def _note_written(self, total: int) -> None:
+        """Redis caps a stream by entries only, and one node's can be a thousand times the size of another's."""
+        marks, now = self._marks, self._redis_time
+        if marks and (
+            now < marks[-1][0] or total < marks[-1][1]
+        ):  # Its clock went back, or it lost its data.
+            marks.clear()
+            self._keep_from = 0.0
+        marks.append((now, total))
+        while total - marks[0][1] >= MAX_STREAM_BYTES or marks[0][0] < now - KEPT_SECONDS:
+            self._keep_from = marks.popleft()[0]
 
     def leave(self, node: str, samples: Sequence[Sample]) -> None:
         self._run(*self._adding(samples), ("DEL", f"{self._prefix}:node:{node}"), ("ZREM", self._nodes, node))
 
     def _adding(self, samples: Sequence[Sample]) -> Iterator[tuple[object, ...]]:
         for sample in samples:
-            room = min(MAX_STREAM_SAMPLES, MAX_STREAM_BYTES // len(sample.body))
-            yield ("XADD", self._samples, "MAXLEN", "~", room, "*", "sample", pack(sample))
+            yield ("XADD", self._samples, "MAXLEN", "~", MAX_STREAM_SAMPLES, "*", "sample", pack(sample))
+        if samples:
             yield ("EXPIRE", self._samples, KEPT_SECONDS)
+            yield ("HINCRBY", self._written, "bytes", sum(len(sample.body) for sample in samples))
+            yield ("EXPIRE", self._written, KEPT_SECONDS)
 
     def statuses(self) -> list[dict[str, Any]]:
         (nodes,) = self._run(("ZRANGE", self._nodes, -MAX_NODES_READ, -1))
