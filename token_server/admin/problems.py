@@ -9,12 +9,14 @@ from token_server.admin.window import Window
 from token_server.engine.rulebook import Rulebook
 from token_server.rules.compile import compile_rule
 from token_server.rules.enums import Kind
+from token_server.rules.index import RuleIndex
 from token_server.store.samples import WINDOW_SECONDS
 from token_server.store.versions import Version
 
 MAX_OF_EACH = 20
 NAMES_SHOWN = 5
 CATCH_UP_SECONDS = 3  # A node's status can be this old, so a newer version may simply not be in it yet.
+MAX_PATTERN_TRIALS = 2000
 UNASKED_AFTER_SECONDS = 60  # Before this, rules with no traffic at all in their namespace are just new.
 
 
@@ -31,7 +33,8 @@ def problems_of(
         _old_versions(versions, statuses, now),
         _flow_ids(books, statuses),
         _clients_without_rules(books, statuses),
-        _unasked(books, versions, window, now),
+        # Without Redis other nodes' calls cannot be seen.
+        _unasked(books, versions, window, now) if lookout.reports() or not lookout.node.home else (),
     )
     return [problem for of_kind in found for problem in islice(of_kind, MAX_OF_EACH)]
 
@@ -170,6 +173,7 @@ def _unasked(
             continue
         # A decision names one rule, so the others on its resource may have been asked too.
         asked = {label.resource for label in traffic.tracks} if traffic else set()
+        asked |= _patterns_met(books[name].index, asked)
         idle = {
             rule.name: None
             for kind in (Kind.FLOW, Kind.PARAM_FLOW, Kind.GW_FLOW)
@@ -184,5 +188,14 @@ def _unasked(
                 "summary": f"Nobody has asked for these cluster-wide rules of {name} in the last "
                 f"{WINDOW_SECONDS // 60} minutes: {_some(list(idle))}",
                 "fix": "If they should have traffic, check that callers spell the resource this way, and that Java "
-                "clients' own rule has clusterMode true and the same flowId. If not, remove them.",
+                "clients' own rule has clusterMode true and the same flowId. If not, remove them. A gateway rule "
+                "is also listed if each of its calls counted for a stricter rule of another route or group.",
             }
+
+
+def _patterns_met(index: RuleIndex, resources: set[str]) -> set[str]:
+    """The regex rules that a stricter rule may have hidden; all of them, if there are too many to try."""
+    patterns = {rule.name: pattern for pattern, rule in index.by_pattern if rule.name not in resources}
+    if len(patterns) * len(resources) > MAX_PATTERN_TRIALS:
+        return set(patterns)
+    return {name for name, pattern in patterns.items() if any(map(pattern.fullmatch, resources))}
