@@ -53,6 +53,13 @@ def test_of_writers_that_saw_one_version_only_one_gets_in(api):
     assert sorted(reply.status_code for reply in replies) == [200, *[412] * 5]
 
 
+def test_writers_that_accept_any_version_all_get_in_through_two_servers(redis_server, start_api):
+    apis = [start_api("--redis", redis_server.url) for _ in range(2)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: ok(apis[n % 2].edit(add(ORDERS | {"count": n}))), range(30)))
+    assert sorted(rule["count"] for rule in apis[0].read("rules")["flow"]) == list(range(30))
+
+
 def test_other_kinds_stay_unless_the_whole_is_replaced(api):
     ok(api.save({"flow": [ORDERS], "degrade": [BREAKER]}))
     ok(api.save([ORDERS | {"count": 6}]))

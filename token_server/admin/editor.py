@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import count
 from typing import NamedTuple, TypeVar
 
 from token_server.admin.edits import apply_edits
@@ -22,6 +23,7 @@ from token_server.store.versions import Shelf, Stored, Version
 
 MAX_WARNINGS = 100
 CACHED_EDITIONS = 2
+MAX_ATTEMPTS = 50
 
 Result = TypeVar("Result")
 
@@ -95,13 +97,18 @@ class Editor:
         return self._derive(intent, lambda current: apply_edits(current, edits))
 
     def _derive(self, intent: Intent, make: Callable[[RuleSet], RuleSet]) -> Outcome:
-        """Publish rules that are made from the current ones, unless those change meanwhile."""
-        current = self.newest(intent.namespace)
-        if intent.if_version not in (None, number_of(current)):
-            raise self._stale(intent)
-        return self._publish(
-            intent._replace(if_version=number_of(current)), make(self.edition(current).rules)
-        )
+        """Publish rules that are made from the current ones. If any version will do, start over on a race."""
+        for attempt in count(1):
+            current = self.newest(intent.namespace)
+            if intent.if_version not in (None, number_of(current)):
+                break
+            rules = make(self.edition(current).rules)
+            try:
+                return self._publish(intent._replace(if_version=number_of(current)), rules)
+            except Refusal:
+                if intent.if_version is not None or attempt == MAX_ATTEMPTS:
+                    raise
+        raise self._stale(intent)
 
     def _publish(self, intent: Intent, rules: RuleSet) -> Outcome:
         name, if_version, _, author, message = intent
