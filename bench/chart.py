@@ -17,6 +17,7 @@ SECTIONS = {
         "16x16": "16 x 16 in flight, one rule",
         "16x16-1000-rules": "16 x 16, 1,000 rules",
         "16x16-at-90%": "16 x 16, at 90% of the limit",
+        "16x16-at-110%": "16 x 16, at 110% of the limit",
         "16x16-over-limit": "16 x 16, far over the limit",
         "16x16-100k-values": "16 x 16, 100,000 values",
         "8x128": "8 x 128 in flight",
@@ -89,8 +90,8 @@ def draw(report: dict[str, Any]) -> str:
     )
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" viewBox="0 0 {WIDTH} {height}" role="img"'
-            f' font-family="system-ui, sans-serif" font-size="13" fill="{INK}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" role="img"'
+            f' viewBox="0 0 {WIDTH} {height}" font-family="system-ui, sans-serif" font-size="13" fill="{INK}">',
             "<title>Decisions a second, as a multiple of the peer's</title>",
             '<rect width="100%" height="100%" fill="white"/>',
             *shapes(sections, f"Decisions a second. {caption}"),
