@@ -7,6 +7,7 @@ import time
 import zlib
 from types import SimpleNamespace
 
+import httpx
 import msgpack
 import pytest
 
@@ -16,6 +17,7 @@ from tests.support.documents import flow_rule, param_rule
 from tests.support.programs import wait_until
 from tests.support.wire import Status, flow, param
 from token_server import Limiter
+from token_server.integrations import wsgi
 from token_server.node import reporter
 
 HOUR = {"durationInSec": 3600}
@@ -110,6 +112,36 @@ def test_values_leave_a_node_masked_unless_the_rule_shows_them(redis_server, sta
     assert [each["masked"] for each in entries["own"]] == [True, False]
     said = [api.get(path).text for path in ("figures", "entries", "/v1/cluster", "/metrics")]
     assert SECRET[3:] not in "".join([*said, api.server.log, str([*everything_in(redis_server.client())])])
+
+
+def test_the_usage_of_a_masked_exception_is_against_its_own_count(redis_server, start_api, start_limiter):
+    api = start_api("--redis", redis_server.url)
+    rule = param_rule(1, 1, paramFlowItemList=[{"object": SECRET, "count": 5}], **HOUR)
+    assert start_limiter(rules={"param-flow": [rule]}).acquire("rule-1", 3, args=(SECRET,))
+    api.wait_for("entries", lambda reply: reply["own"])
+    (quota,) = ok(api.post("usage", json={"resource": "rule-1", "value": SECRET}))["quotas"]
+    assert (quota["used"], quota["limit"], quota["remaining"]) == (3, 5, 2)
+
+
+def test_the_value_that_a_processs_gateway_rule_is_for_is_masked(redis_server, start_api, start_limiter):
+    api = start_api("--redis", redis_server.url)
+    item = {"parseStrategy": 2, "fieldName": "x-key", "pattern": SECRET}
+    rule = {"resource": "/a", "count": 2, "intervalSec": 3600, "paramItem": item}
+
+    def app(environ, start_response):
+        start_response("200 OK", [])
+        return [b""]
+
+    guarded = wsgi.LimiterMiddleware(app, start_limiter(rules={"gw-flow": [rule]}))
+    with httpx.Client(transport=httpx.WSGITransport(guarded), headers={"x-key": SECRET}) as client:
+        assert [client.get("http://app/a").status_code for _ in range(3)] == [200, 200, 429]
+    (entry,) = api.wait_for("entries", lambda reply: reply["own"])["own"]
+    figures = api.wait_for_totals(2, 1)
+    assert (entry["masked"], figures["resources"][0]["rules"][0]["text"]) == (True, entry["text"])
+    assert SECRET not in str([entry, figures, *everything_in(redis_server.client())])
+
+    assert fields(api.post("usage/reset", json={"resource": "/a"}), 400) == ["value"]
+    assert ok(api.post("usage", json={"resource": "/a", "value": SECRET}))["quotas"][0]["used"] == 2
 
 
 def test_an_embedded_process_shows_its_rules_breakers_and_quotas(redis_server, start_api, start_limiter):

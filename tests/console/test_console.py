@@ -337,6 +337,20 @@ def test_an_override_never_stores_a_mask_as_a_value(console, shared_redis):
     assert console.stored()["param-flow"][0]["paramFlowItemList"][0]["object"] == "key-1"
 
 
+def test_an_override_never_stores_a_mask_as_a_pattern(console, shared_redis):
+    item = {"parseStrategy": 2, "fieldName": "x-key", "pattern": "key-1"}
+    rules = {"gw-flow": [{"resource": "search", "count": 1, "paramItem": item}]}
+    with Limiter(shared_redis.url, namespace=console.namespace, rules=rules):
+        console.open("rules")
+        console.click("Override search")
+    console.click("Review")
+    expect(console.field("Only values that match")).to_have_accessible_description(re.compile("is a mask"))
+    console.enter({"Only values that match": "key-1"})
+    console.click("Review")
+    console.save(1)
+    assert console.stored()["gw-flow"][0]["paramItem"]["pattern"] == "key-1"
+
+
 def test_a_rollback_that_would_reset_usage_asks_first(console):
     console.push({"flow": [{"resource": "orders", "count": 10, "period": "day"}]})
     console.push({"flow": [{"resource": "orders", "count": 10, "period": "month"}]})

@@ -8,11 +8,12 @@ from typing import Any, Literal
 from token_server.admin.changes import changed_fields, resets
 from token_server.admin.lookout import Lookout, sources_of
 from token_server.admin.shapes import ChangeView, Entries, Entry, Origin, OwnEntry, Search
+from token_server.node.masking import has_masks
 from token_server.rules.compile import LimitRule, compile_rule
 from token_server.rules.describe import describe
 from token_server.rules.diff import Change
 from token_server.rules.fields import MAX_EXACT_FLOAT
-from token_server.rules.models import ApiGroup, Kind, ParamFlowRule, Rule, RuleSet
+from token_server.rules.models import ApiGroup, Kind, Rule, RuleSet
 from token_server.rules.normal_form import to_fields
 from token_server.store.samples import pack
 from token_server.store.versions import digest_of
@@ -100,8 +101,7 @@ def entries_of(lookout: Lookout, namespace: str, version: int, edition: Edition,
 
 
 def _own_entry(rule: Rule, nodes: int, overridden: bool) -> OwnEntry:
-    masked = isinstance(rule, ParamFlowRule) and bool(rule.param_flow_item_list) and not rule.show_values
-    return {**entry_of(rule), "nodes": nodes, "overridden": overridden, "masked": masked}
+    return {**entry_of(rule), "nodes": nodes, "overridden": overridden, "masked": has_masks(rule)}
 
 
 def _searchable(rule: Rule) -> str:

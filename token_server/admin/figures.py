@@ -15,6 +15,7 @@ from token_server.admin.shapes import (
 )
 from token_server.admin.window import Line, Track, Traffic
 from token_server.node.figures import label_of
+from token_server.node.masking import has_masked_pattern
 from token_server.rules.compile import LimitRule, compile_rule
 from token_server.rules.describe import describe
 from token_server.rules.enums import Kind
@@ -77,9 +78,12 @@ class _Rules:
         self._is_one_node = len(statuses) == 1
 
     def text(self, label: Label) -> str:
-        for rule in rules_named(self._indexes, label.resource):
+        rules = rules_named(self._indexes, label.resource)
+        for rule in rules:
             if label_of(rule, compile_rule(rule).identity if isinstance(rule, LimitRule) else "") == label:
                 return describe(rule)
+        if label.kind == Kind.GW_FLOW and (masked := list(filter(has_masked_pattern, rules))):
+            return "; or ".join(map(describe, masked))
         return f"{printable(label.resource)}: a {label.kind} rule that has since been changed or removed"
 
     def breaker_text(self, name: str) -> str:

@@ -9,10 +9,10 @@ from token_server.admin.figures import is_long_quota
 from token_server.admin.lookout import Lookout, rules_named
 from token_server.admin.shapes import LongQuotas, Quota, Target, UsageView
 from token_server.node.clock import Clock
-from token_server.node.figures import mask
+from token_server.node.masking import has_masked_pattern, mask_of, revealing
 from token_server.node.node import Node
 from token_server.node.quotas import Quotas, Usage
-from token_server.rules.compile import LimitRule, compile_rule, value_bytes
+from token_server.rules.compile import LimitRule, compile_rule
 from token_server.rules.describe import describe
 from token_server.rules.errors import Fault
 from token_server.rules.index import RuleIndex
@@ -72,6 +72,11 @@ class Accountant:
         if not rules:
             which = "cluster-wide limit" if self._redis_url else "limit"
             raise Refusal(404, [Fault(f"has no {which} in namespace {namespace}", field="resource")])
+        if target.value is not None:
+            rules = [revealing(rule, target.value) for rule in rules]
+        elif reset and any(map(has_masked_pattern, rules)):
+            message = "must be given, as an embedded process limits one value that it keeps masked"
+            raise Refusal(400, [Fault(message, field="value")])
         with self._quotas(namespace, rules) as quotas:
             if reset:
                 try:
@@ -79,7 +84,7 @@ class Accountant:
                 except ValueError as error:
                     raise Refusal(400, [Fault(str(error), field="value")]) from None
             usages = quotas.usage(target.resource, target.value, target.origin)
-        masked = None if target.value is None else mask(value_bytes(target.value))
+        masked = None if target.value is None else mask_of(target.value)
         return {"quotas": list(map(_view, usages)), "mask": masked}
 
     @contextmanager

@@ -14,10 +14,10 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from token_server.engine.breaker import BreakerState
-from token_server.node.figures import Sampler, mask
+from token_server.node.figures import Sampler
+from token_server.node.masking import with_masks
 from token_server.node.node import Node
-from token_server.rules.compile import value_bytes
-from token_server.rules.models import ParamException, ParamFlowRule, Rule, RuleSet
+from token_server.rules.models import RuleSet
 from token_server.rules.normal_form import to_normal_form
 from token_server.store.errors import AccessDenied, StoreError
 from token_server.store.samples import KEPT_SECONDS, Sample
@@ -123,7 +123,7 @@ class Reporter:
     def _follow_own_rules(self) -> None:
         rules = self._node.own_rules.get(self._node.namespace or "")
         if rules and rules is not self._own.rules:
-            masked = {kind: tuple(map(_with_masks, of_kind)) for kind, of_kind in rules.items()}
+            masked = {kind: tuple(map(with_masks, of_kind)) for kind, of_kind in rules.items()}
             content = pack_content(to_normal_form(masked))
             self._own = _OwnRules(rules, digest_of(content), zlib.compress(content))
 
@@ -164,16 +164,6 @@ def release() -> str:
         return version("token-server")
     except PackageNotFoundError:  # Bundled into a program without its metadata.
         return "unknown"
-
-
-def _with_masks(rule: Rule) -> Rule:
-    if not isinstance(rule, ParamFlowRule) or rule.show_values or not rule.param_flow_item_list:
-        return rule
-    items = (
-        ParamException(object=mask(value_bytes(item.text)), count=item.count)
-        for item in rule.param_flow_item_list
-    )
-    return rule.model_copy(update={"param_flow_item_list": tuple(items)})
 
 
 def _breakers(node: Node) -> list[tuple[str, str, str, str]]:

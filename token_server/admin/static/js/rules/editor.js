@@ -117,9 +117,12 @@ class Editor {
 
   #masksLeft() {
     if (!this.#subject.masked) return [];
-    const masks = new Set(this.#subject.rule.paramFlowItemList.map((item) => item.object));
-    return this.#form.rule().paramFlowItemList.flatMap((item, position) => masks.has(item.object)
-      ? [{ field: `paramFlowItemList[${position}].object`, message: "is a mask; type the real value" }] : []);
+    const valuesOf = ({ paramFlowItemList, paramItem }) =>
+      paramFlowItemList?.map((item, position) => [`paramFlowItemList[${position}].object`, item.object])
+        ?? [["paramItem.pattern", paramItem?.pattern]];
+    const masks = new Set(valuesOf(this.#subject.rule).map(([, value]) => value));
+    return valuesOf(this.#form.rule()).filter(([, value]) => masks.has(value))
+      .map(([field]) => ({ field, message: "is a mask; type the real value" }));
   }
 
   #send({ version, ...query }) {
