@@ -42,6 +42,13 @@ def test_the_rules_commands_work_through_a_server(api, tmp_path):
     assert json.loads(shown)["flow"][0]["clusterConfig"]["flowId"] == 2**62 + 1
 
 
+def test_a_push_through_a_server_leaves_the_other_kinds(api, tmp_path):
+    ok(api.save({"system": [{"qps": 5}]}))
+    (file := tmp_path / "rules.json").write_text(json.dumps({"flow": [{"resource": "a", "count": 1}]}))
+    output("rules", "push", file, *through(api))
+    assert api.read("entries")["counts"] == {"flow": 1, "system": 1}
+
+
 def test_status_shows_nodes_figures_and_problems_as_text(api):
     ok(api.save({"flow": [flow_rule(301, 3, durationInSec=3600) | {"resource": "a\x1b[2J\nb"}]}))
     client = api.server.connect("ruleless")

@@ -60,12 +60,30 @@ def test_writers_that_accept_any_version_all_get_in_through_two_servers(redis_se
     assert sorted(rule["count"] for rule in apis[0].read("rules")["flow"]) == list(range(30))
 
 
-def test_other_kinds_stay_unless_the_whole_is_replaced(api):
-    ok(api.save({"flow": [ORDERS], "degrade": [BREAKER]}))
-    ok(api.save([ORDERS | {"count": 6}]))
-    assert len(api.read("rules")["degrade"]) == 1
-    ok(api.save({"flow": [ORDERS]}, whole=True))
-    assert api.read("rules")["degrade"] == []
+def test_putting_back_what_was_read_undoes_a_later_change_of_any_kind(api):
+    ok(api.save({"flow": [ORDERS]}))
+    backup = api.read("rules")
+    ok(api.edit(add(BREAKER, "degrade")))
+    (removal,) = ok(api.post("rules/validate", json=backup))["changes"]
+    assert ok(api.save(backup, '"2"'))["changes"] == [removal]
+    assert api.read("rules") == backup | {"degrade": []}
+
+
+@pytest.mark.parametrize(
+    ("document", "query", "breakers"),
+    [
+        ([ORDERS], {}, 1),
+        (ORDERS, {}, 1),
+        ({"success": True, "data": [ORDERS]}, {}, 1),
+        ({"flow": [ORDERS]}, {"kind": "flow"}, 1),
+        ({"flow": [ORDERS]}, {"whole": False}, 1),
+        ([ORDERS], {"whole": True}, 0),
+    ],
+)
+def test_a_document_of_one_kind_leaves_the_others_unless_told(api, document, query, breakers):
+    ok(api.save({"degrade": [BREAKER]}))
+    ok(api.save(document, **query))
+    assert api.read("entries")["counts"] == {"flow": 1, "degrade": breakers}
 
 
 def test_validating_reads_yaml_gives_the_diff_and_saves_nothing(api):

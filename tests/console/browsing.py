@@ -72,4 +72,4 @@ class Console:
 
     def push(self, rules, **note):
         version = self.request("GET", "rules").headers["ETag"]
-        self.request("PUT", "rules", {"If-Match": version}, json=rules, params=note)
+        self.request("PUT", "rules", {"If-Match": version}, json=rules, params={"whole": False, **note})

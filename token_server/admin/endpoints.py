@@ -14,7 +14,7 @@ from token_server.admin.entries import entries_of
 from token_server.admin.figures import figures_of
 from token_server.admin.lookout import Lookout
 from token_server.admin.usage import Accountant
-from token_server.rules.reader import read_document
+from token_server.rules.reader import is_keyed, parse_document, read_data
 from token_server.rules.schema import json_schema
 from token_server.server.service import Service
 from token_server.store.versions import Stored
@@ -113,9 +113,13 @@ class Api:
 
     @endpoint("PUT", NAMESPACE + "/rules", writes=True)
     def replace_rules(self, intent: Intent, query: shapes.Replacing, document: bytes) -> shapes.Outcome:
-        """Replace the kinds of rule that a document holds."""
-        rules = read_document(document, source="", kind=query.kind)
-        return self._editor.replace(intent, rules, whole=query.whole)
+        """Replace the rules: all of them with a document keyed by kind, or one kind with a bare list."""
+        return self._replace(intent, query, document)
+
+    def _replace(self, intent: Intent, query: shapes.Reading, document: bytes) -> shapes.Outcome:
+        data = parse_document(document, source="")
+        whole = (is_keyed(data) and query.kind is None) if query.whole is None else query.whole
+        return self._editor.replace(intent, read_data(data, source="", kind=query.kind), whole=whole)
 
     @endpoint("PATCH", NAMESPACE + "/rules", writes=True)
     def edit_rules(self, intent: Intent, query: shapes.Changing, body: shapes.Edits) -> shapes.Outcome:
@@ -125,8 +129,7 @@ class Api:
     @endpoint("POST", NAMESPACE + "/rules/validate")
     def validate_rules(self, namespace: str, query: shapes.Reading, document: bytes) -> shapes.Outcome:
         """Check a document and say what it would change. Nothing is saved."""
-        rules = read_document(document, source="", kind=query.kind)
-        return self._editor.replace(Intent(namespace, None, dry_run=True), rules, whole=query.whole)
+        return self._replace(Intent(namespace, None, dry_run=True), query, document)
 
     @endpoint("GET", NAMESPACE + "/entries")
     def entries(self, namespace: str, query: shapes.Search) -> shapes.Entries:

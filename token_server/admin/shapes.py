@@ -31,7 +31,11 @@ class Notes(Input):
 
 class Reading(Input):
     kind: Kind | None = Field(None, description="The kind of a bare list, if it cannot be inferred.")
-    whole: bool = Field(False, description="Empty the kinds that the document does not hold.")
+    whole: bool | None = Field(
+        None,
+        description="Empty the kinds that the document does not hold. "
+        "By default true if it is keyed by kind and `kind` is not given.",
+    )
 
 
 class Replacing(Reading, Notes):

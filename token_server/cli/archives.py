@@ -84,15 +84,15 @@ class ServerArchive:
         return list(self._remote.get(f"{self._path}/versions")["versions"])
 
     def push(self, rules: RuleSet, notes: Notes) -> Result:
-        return self._write("PUT", "/rules", notes, json=to_normal_form(rules))
+        return self._write("PUT", "/rules", notes, {"whole": "false"}, json=to_normal_form(rules))
 
     def roll_back(self, number: int, notes: Notes) -> Result:
-        return self._write("POST", f"/versions/{number}/rollback", notes)
+        return self._write("POST", f"/versions/{number}/rollback", notes, {})
 
-    def _write(self, method: str, path: str, notes: Notes, **body: Any) -> Result:
+    def _write(self, method: str, path: str, notes: Notes, options: dict[str, str], **body: Any) -> Result:
         headers = {"If-Match": "*" if notes.if_version is None else f'"{notes.if_version}"'}
         query = {"author": notes.author, "message": notes.message}
-        query = {name: text[: publishing.MAX_NOTE_LENGTH] for name, text in query.items()}
+        query = options | {name: text[: publishing.MAX_NOTE_LENGTH] for name, text in query.items()}
         outcome = self._remote.call(method, self._path + path, headers, params=query, **body).json()
         if not outcome["changed"]:
             return Result(outcome["version"], None)

@@ -17,7 +17,7 @@ from token_server.rules.models import CountingRule, Rule, RuleSet
 from token_server.rules.normal_form import MAX_RULES, TOO_MANY, flow_id_faults, to_fields
 from token_server.rules.spelling import closest, intended_field
 
-__all__ = ["MAX_BYTES", "KindUnknown", "read_data", "read_document"]
+__all__ = ["MAX_BYTES", "KindUnknown", "is_keyed", "parse_document", "read_data", "read_document"]
 
 _KINDS = {fold(kind): kind for kind in Kind}
 _KIND_NAMES = ", ".join(Kind)
@@ -32,13 +32,23 @@ def read_document(
     content: bytes | str, *, source: str, kind: Kind | None = None, cluster: bool = False
 ) -> RuleSet:
     """Read JSON or YAML text, as `read_data` reads what it holds. A blank document is an error."""
+    return read_data(parse_document(content, source=source), source=source, kind=kind, cluster=cluster)
+
+
+@full_collections_deferred()
+def parse_document(content: bytes | str, *, source: str) -> object:
     try:
         data = _parse(_decode(content))
     except RuleError as error:
         raise RuleError(error.faults, source) from None
     if data == {}:
         raise RuleError(_EMPTY, source)
-    return read_data(data, source=source, kind=kind, cluster=cluster)
+    return data
+
+
+def is_keyed(data: object) -> bool:
+    """Whether `data` is in our own form, an object keyed by kind, rather than one of Sentinel's."""
+    return isinstance(data, Mapping) and any(fold(str(key)) in _KINDS for key in data)
 
 
 @full_collections_deferred()
@@ -138,8 +148,8 @@ class _Reading:
         return taken
 
     def _read_object(self, data: Mapping[Any, Any]) -> None:
-        is_keyed = any(fold(str(key)) in _KINDS for key in data)
-        holds_rules = (lambda key: fold(str(key)) in _KINDS) if is_keyed else (lambda key: key == "data")
+        keyed = is_keyed(data)
+        holds_rules = (lambda key: fold(str(key)) in _KINDS) if keyed else (lambda key: key == "data")
         document = expand(
             {
                 key: self._take(value) if holds_rules(key) and _is_list(value) else value
@@ -148,7 +158,7 @@ class _Reading:
         )
         if not isinstance(document, dict):
             raise RuleError(_WRONG_SHAPE)
-        if is_keyed:
+        if keyed:
             self._read_keyed(document)
         elif document.get("success") is True and isinstance(document.get("data"), list):
             self._read_bare(document["data"])  # A reply of the dashboard's own API.
