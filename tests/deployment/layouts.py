@@ -151,6 +151,17 @@ class Sharded(Layout):
         gossip_port = other.admin.config_get("cluster-port").values()
         member.admin.execute_command("CLUSTER", "MEET", LOOPBACK, other.public_port, *gossip_port)
 
+    def add_replica(self, master):
+        replica, master_id = self.start_member(), master.admin.execute_command("CLUSTER", "MYID")
+        for shard in self.shards:
+            self.introduce(replica, shard)
+        wait_until(lambda: master_id in replica.admin.execute_command("CLUSTER", "NODES"))
+        replica.admin.execute_command("CLUSTER", "REPLICATE", master_id)
+        wait_until(lambda: replica.admin.info()["master_link_status"] == "up", what="the replica")
+        for shard in self.shards:
+            wait_until(lambda shard=shard: b"slave" in shard.admin.execute_command("CLUSTER", "NODES"))
+        return replica
+
     def wait_until_well(self):
         def is_well(shard):
             state = shard.admin.execute_command("CLUSTER", "INFO")

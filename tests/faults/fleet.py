@@ -127,8 +127,8 @@ class Fleet(contextlib.ExitStack):
         publish(self.shelf, "default", read_data(document, source="rules"), author="faults")
 
     def versions(self):
-        self.home.refresh()
-        return self.shelf.history("default")
+        with contextlib.closing(RedisHome(self.url, PATIENCE)) as home:
+            return RedisShelf(home).history("default")
 
     def deciding_nodes(self):
         self.home.refresh()
@@ -161,6 +161,7 @@ class Run:
     def __init__(self, fleet):
         self.events = []
         self.forgotten_at = []
+        self.hears_late = False  # Whether late replies keep renewing the nodes' shares, unseen.
         self._fleet = fleet
         self._versions = fleet.versions()
         self._recoveries = []
@@ -232,7 +233,8 @@ class Run:
         history.check_quotas(self.forgotten_at)
         history.check_rate(self.forgotten_at)
         timeouts = [node.timeout for node in fleet.nodes]
-        history.check_shares(timeouts)
+        if not self.hears_late:
+            history.check_shares(timeouts)
         history.check_answers(timeouts)
         recovery = max(map(history.recovery, self._recoveries), default=0)
         assert recovery < form.RECOVERY_SECONDS
@@ -259,7 +261,8 @@ class Run:
         for node in range(NODES):
             own = [event for event in self.events if event.node == node and event.value]
             for before, event in itertools.pairwise(own):
-                if event.degraded and not before.degraded and event.value in kept:
+                waited = event.answered - event.sent >= self._fleet.nodes[node].timeout
+                if event.degraded and (waited or not before.degraded) and event.value in kept:
                     doubts[event.value] += 1
 
         with auditing(self._fleet.url) as auditor:

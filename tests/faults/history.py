@@ -1,5 +1,6 @@
 """The record of every decision in a run, and what the guarantees demand of it."""
 
+import itertools
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -55,28 +56,29 @@ class History:
             if any(not event.allowed for event in events) and not any(event.degraded for event in events):
                 assert exact >= QUOTA, f"not under: {value} got {exact}"
 
+    def check_rate(self, forgotten_at=()):
+        exact = _windows(event for event in self.rate if not event.degraded)
+        shares = share(RATE) * len({event.node for event in self.rate if event.degraded})
+        for start, count in _windows(self.rate).items():
+            losses = sum(start / BUCKETS <= end and lost <= start / BUCKETS + 1 for lost, end in forgotten_at)
+            assert exact[start] <= RATE * (1 + losses), f"never over, in the second from {start / BUCKETS}"
+            assert count <= RATE * (1 + losses) + shares
+
     def check_shares(self, timeouts):
         """Alone, a node may add only its part of the room that it last saw."""
         for node, timeout in enumerate(timeouts):
-            allowances, was_alone = {}, False
-            for event in (event for event in self.events if event.node == node):
-                if was_alone and event.degraded and event.answered - event.sent >= timeout:
-                    allowances.clear()  # It tried Redis again, so a late reply has shown it more than we know.
-                was_alone = event.degraded
-                if event.value and not event.degraded:
-                    allowances[event.value] = share(event.remaining)
-                elif event.value and event.allowed:
-                    allowances[event.value] = allowances.get(event.value, share(QUOTA)) - 1
-                    assert allowances[event.value] >= 0, f"past its share: {self.by_value[event.value]}"
-
-    def check_rate(self, forgotten_at=()):
-        # A loss of usage refills the windows that it falls in, once.
-        for start, count in _windows(event for event in self.rate if not event.degraded).items():
-            losses = sum(start / BUCKETS <= end and lost <= start / BUCKETS + 1 for lost, end in forgotten_at)
-            assert count <= RATE * (1 + losses), f"never over: {count} in the second from {start / BUCKETS}"
-        for node in range(NODES):
-            alone = _windows(event for event in self.rate if event.degraded and event.node == node)
-            assert max(alone.values(), default=0) <= share(RATE), f"node {node} passed its share of the rate"
+            for events in _between_late_replies([each for each in self.events if each.node == node], timeout):
+                alone = _windows(event for event in events if event.degraded and not event.value)
+                assert max(alone.values(), default=0) <= share(RATE), (
+                    f"node {node} passed its share of the rate"
+                )
+                allowances = {}
+                for event in (event for event in events if event.value):
+                    if not event.degraded:
+                        allowances[event.value] = share(event.remaining)
+                    elif event.allowed:
+                        allowances[event.value] = allowances.get(event.value, share(QUOTA)) - 1
+                        assert allowances[event.value] >= 0, f"past its share: {self.by_value[event.value]}"
 
     def check_answers(self, timeouts):
         for node, timeout in enumerate(timeouts):
@@ -102,6 +104,16 @@ class History:
         """The most by which a value's quota, and a second's rate, were passed, as fractions."""
         quota = max(map(admitted, self.by_value.values()))
         return max(0, quota / QUOTA - 1), max(0, max(_windows(self.rate).values(), default=0) / RATE - 1)
+
+
+def _between_late_replies(events, timeout):
+    """A late reply shows a node usage that is not in the record. The sign of one is that it waits again."""
+    stretches = [events[:1]]
+    for before, event in itertools.pairwise(events):
+        if before.degraded and event.degraded and event.answered - event.sent >= timeout:
+            stretches.append([])
+        stretches[-1].append(event)
+    return stretches
 
 
 def _windows(events):

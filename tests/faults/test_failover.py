@@ -20,6 +20,11 @@ def is_alone(events):
     return all(event.degraded for event in events)
 
 
+def is_whole(values):
+    """Whether enough values in a row were exact for every shard to be likely among them."""
+    return len(values) >= 12 and all(map(is_exact, values[-12:]))
+
+
 def test_the_master_is_killed_and_sentinels_promote_its_replica():
     with Watched(sentinels=3, down_after_ms=2000) as layout, Fleet(layout.url) as fleet:
         for sentinel in layout.sentinels:
@@ -86,7 +91,7 @@ def test_a_killed_shard_sends_only_its_own_counters_to_fallback(cluster, fleet, 
             shard.start()
             cluster.wait_until_well()
         run.recovered()
-        run.until(lambda values: len(values) >= 8 and all(map(is_exact, values[-8:])), "every shard")
+        run.until(is_whole, "every shard")
 
     values = [
         each for each in run.history.by_value.values() if killed_at < each[0].sent < each[-1].sent < back_at
@@ -103,4 +108,18 @@ def test_slots_are_moved_under_load(cluster, fleet):
             with cluster.moving(key):
                 run.until(bool, "a value", briefly=True)
         run.recovered()
-        run.until(lambda values: len(values) >= 8 and all(map(is_exact, values[-8:])), "every shard")
+        run.until(is_whole, "every shard")
+
+
+def test_a_hung_shard_is_replaced_by_its_replica():
+    with Sharded("--cluster-node-timeout", 2000) as cluster, Fleet(cluster.url) as fleet:
+        master = cluster.owner_of(fleet.home.keys.index)
+        replica = cluster.add_replica(master)
+        with fleet.under_load("a Cluster shard frozen, replica promoted") as run:
+            with run.losing_usage():
+                master.freeze()
+            run.until(lambda values: any(map(is_alone, values)), "a value on the hung shard", briefly=True)
+            wait_until(lambda: replica.admin.role()[0] == b"master", 60, what="the promotion")
+            run.recovered()
+            run.until(is_whole, "every shard")
+            master.kill()  # The checks would wait for it longer than the nodes do.

@@ -80,6 +80,7 @@ def test_two_milliseconds_of_delay_leave_limits_exact(fleet, proxies):
 def test_a_steadily_slow_redis_is_named_once_in_the_log(fleet, proxies):
     delay = 0.05 if form.LONG else form.TIMEOUTS_MS[0] / 1000 + 0.05
     with fleet.under_load("50 ms of delay, to the servers") as run:
+        run.hears_late = True
         for proxy in proxies[:2]:
             proxy.delay = delay
         for server in fleet.servers:

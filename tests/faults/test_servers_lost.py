@@ -63,23 +63,23 @@ def test_a_java_client_gets_one_quota_through_kills_a_freeze_and_a_rolling_resta
     servers = [start_server("--redis", redis_server.url, *PATIENT, *each, rules=RULES) for each in options]
     kill, stop, start = (getattr(type(servers[0]), name) for name in ("kill", "stop", "start"))
     faults = [("killed", kill, start), ("frozen", freeze, thaw), *[("restarted", stop, start)] * 2]
-    admitted = 0
+    runs = []
 
     with contextlib.closing(Balancer(ports, tmp_path / "haproxy.log")) as balancer:
         # With the second one down, the client is on the first. Each fault then moves it to the other.
         freeze(servers[1])
         balancer.wait_until_it_finds(1, "DOWN")
-        with JavaClient(balancer.port, timeout_ms=20 if form.LONG else 250) as client:
+        with JavaClient(balancer.port) as client:
             wait_until(lambda: client.run(PROBE, calls=1).admitted, 60)
             thaw(servers[1])
             for turn, (name, fail, mend) in enumerate(faults):
                 number = turn % 2
                 balancer.wait_until_it_finds(1 - number, "UP")
-                admitted += client.run(QUOTA, threads=THREADS, calls=500).admitted
+                runs.append(client.run(QUOTA, threads=THREADS, calls=500))
                 client.begin(QUOTA, threads=THREADS, calls=500, seconds=1)
                 failed_at = time.monotonic()
                 fail(servers[number])
-                admitted += client.finish().admitted
+                runs.append(client.finish())
                 wait_until(lambda: client.run(PROBE, calls=1).admitted, 60, what="the client to be served")
                 form.report(
                     f"a server {name}: its Java client was served again in {time.monotonic() - failed_at:.1f} s"
@@ -88,18 +88,15 @@ def test_a_java_client_gets_one_quota_through_kills_a_freeze_and_a_rolling_resta
                 mend(servers[number])
 
             def is_spent():
-                nonlocal admitted
-                calls = client.run(QUOTA, threads=THREADS, calls=2000)
-                admitted += calls.admitted
-                unanswered.append(calls.timed_out)
-                return calls.blocked == calls.total
+                runs.append(client.run(QUOTA, threads=THREADS, calls=1000))
+                return runs[-1].blocked
 
-            unanswered = []
             wait_until(is_spent, 120, what="the quota to be spent")
 
+    admitted, unanswered = sum(run.admitted for run in runs), sum(run.timed_out for run in runs)
     form.report(f"the Java client was admitted {admitted:,} times of {LIMIT:,}")
-    # A lost server takes its lease with it, and the answers to the calls that it held.
-    assert LIMIT - len(faults) * (LIMIT // 100 + 20 * THREADS) - sum(unanswered) <= admitted <= LIMIT
+    # A lost server takes its lease with it, and a call that timed out may have been charged.
+    assert LIMIT - len(faults) * LIMIT // 100 - unanswered <= admitted <= LIMIT
 
 
 def test_a_frozen_server_spends_no_stale_lease_when_it_wakes(redis_server, start_server):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,6 +22,9 @@ from token_server.store.redis_url import DEFAULT_PREFIX, Host, Layout, read_url
 from token_server.store.topology import Cluster, Sentinels, Topology
 
 Address = Host | None  # None where there is only one.
+
+# Longer than between heartbeats, and shorter than a wait for a hung master, which may since have been replaced.
+FRESH_SECONDS = 0.6
 
 
 class RedisHome:
@@ -43,6 +48,7 @@ class RedisHome:
         self.lanes = SHARDS if parsed.layout is Layout.CLUSTER else 1
         self._clients: dict[Address, redis.Redis] = {}
         self._topology: Topology | None = None
+        self._stale_at = -math.inf
         if parsed.layout is Layout.SENTINEL:
             self._topology = Sentinels(parsed.hosts, parsed.master, self._ask)
         elif parsed.layout is Layout.CLUSTER:
@@ -52,11 +58,16 @@ class RedisHome:
         """Look again for where the keys are served."""
         if self._topology:
             self._topology.refresh()
+            self._stale_at = time.monotonic() + FRESH_SECONDS
             for gone in set(self._clients) - self._topology.hosts():
                 self._clients.pop(gone, None)  # It closes once no thread is using it.
 
     def address_of(self, key: str) -> Address:
-        return self._topology.address_of(key) if self._topology else None
+        if self._topology is None:
+            return None
+        if time.monotonic() > self._stale_at:
+            self.refresh()
+        return self._topology.address_of(key)
 
     def client(self, key: str) -> redis.Redis:
         """A client of the server that holds `key`."""

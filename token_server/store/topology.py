@@ -22,7 +22,8 @@ REST_SECONDS = 5.0  # Waiting for a hung Sentinel holds up the heartbeat, so it 
 class Topology(Protocol):
     def refresh(self) -> None: ...
 
-    def address_of(self, key: str) -> Host: ...
+    def address_of(self, key: str) -> Host:
+        """Only once `refresh` has succeeded."""
 
     def hosts(self) -> set[Host]:
         """All that are worth keeping a connection to."""
@@ -67,8 +68,6 @@ class Sentinels:
         return int(fields[fields.index(b"config-epoch") + 1]), (address[0].decode(), int(address[1]))
 
     def address_of(self, key: str) -> Host:
-        if self._master is None:
-            self.refresh()
         assert self._master is not None
         return self._master
 
@@ -109,8 +108,6 @@ class Cluster:
         self._informants = list(dict.fromkeys([informant, *members, *self._seeds]))
 
     def address_of(self, key: str) -> Host:
-        if not self._ranges:
-            self.refresh()
         slot = key_slot(key.encode())
         for first, last, master in self._ranges:
             if first <= slot <= last:
