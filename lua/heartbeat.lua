@@ -2,7 +2,7 @@
 -- up to date by differences, so that a beat costs the same however many nodes there are.
 -- KEYS: the index; nodes by deadline; each node's parts; totals by namespace.
 -- ARGV: node, its parts (MessagePack: namespace -> {deciding, clients}), life in ms (0 to leave), channel.
--- Returns MessagePack: the data set's id, its beats so far, the rules' revision, and the totals.
+-- Returns MessagePack: the data set's id, its beats so far, the node's last, the rules' revision, and the totals.
 local index, deadlines, parts, totals = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local node, own_parts, life, channel = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local MOST_DROPPED = 200
@@ -33,11 +33,12 @@ local function drop(member)
   if packed then
     add(packed, -1)
   end
-  redis.call("HDEL", parts, member)
+  redis.call("HDEL", parts, member, member .. ":beat")
   redis.call("ZREM", deadlines, member)
 end
 
--- A new id, or fewer beats than before, tells a node that Redis has lost data.
+-- A new id, fewer beats than before, or an older beat of its own tells a node that Redis has lost data.
+local own_beat = tonumber(redis.call("HGET", parts, node .. ":beat")) or 0
 redis.call("HSETNX", index, "id", time[1] .. "." .. time[2])
 local beats = redis.call("HINCRBY", index, "beats", 1)
 
@@ -52,6 +53,7 @@ else
     redis.call("HSET", parts, node, own_parts)
     add(own_parts, 1)
   end
+  redis.call("HSET", parts, node .. ":beat", beats)
   redis.call("ZADD", deadlines, now + life, node)
   for i = 2, 4 do
     redis.call("PEXPIRE", KEYS[i], life)
@@ -63,4 +65,4 @@ if changed then
   redis.pcall("PUBLISH", channel, cmsgpack.pack({ "members", beats, all }))
 end
 local found = redis.call("HMGET", index, "id", "revision")
-return cmsgpack.pack({ found[1], beats, found[2] or "0", all })
+return cmsgpack.pack({ found[1], beats, own_beat, found[2] or "0", all })

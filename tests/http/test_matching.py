@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 from tests.http.helpers import by, group
 from token_server import ApiGroup, ParamItem
-from token_server.gateway import groups
 from token_server.gateway.forwarded import ForwardedRequest
 from token_server.gateway.groups import GroupMatcher
 from token_server.gateway.paths import normalise, raw_readings
 from token_server.gateway.proxies import TrustedProxies
+from token_server.rules import pattern_set
 from token_server.rules.patterns import compile_pattern
 
 
@@ -72,11 +72,11 @@ def test_a_path_past_the_limit_is_refused():
 
 
 def test_a_pattern_too_large_to_compile_leaves_the_others_working(monkeypatch, caplog):
-    monkeypatch.setattr(groups, "MAX_PATTERN_BYTES", 100_000)
+    monkeypatch.setattr(pattern_set, "MAX_PATTERN_BYTES", 100_000)
     documents = [group("huge", "/" + "*a?" * 2700), *(group(f"g{n}", f"/**/s{n}/*") for n in range(9))]
     assert groups_of("/x/s0/y", *documents) == ["g0"]
     assert groups_of("/x/s8/y", *documents) == ["g8"]
-    assert "API group huge is too large" in caplog.text
+    assert "is too large, and matches nothing" in caplog.text
 
 
 REGEXES = [

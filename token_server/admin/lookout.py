@@ -109,7 +109,7 @@ def rules_named(indexes: list[RuleIndex], name: str) -> list[Rule]:
     found: list[Rule] = []
     for index in indexes:
         kinds = {rule.kind for rule in found}
-        rules = (*index.by_name.get(name, ()), *(rule for _, rule in index.by_pattern), *index.system)
+        rules = (*index.by_name.get(name, ()), *index.by_pattern, *index.system)
         found += [rule for rule in rules if rule.name == name and rule.kind not in kinds]
     return found
 

@@ -10,6 +10,7 @@ from token_server.engine.rulebook import Rulebook
 from token_server.rules.compile import compile_rule
 from token_server.rules.enums import Kind
 from token_server.rules.index import RuleIndex
+from token_server.rules.patterns import compile_pattern
 from token_server.store.samples import WINDOW_SECONDS
 from token_server.store.versions import Version
 
@@ -57,10 +58,11 @@ def _node_name(status: Status) -> str:
 def _fallback(lookout: Lookout, statuses: list[Status]) -> Iterator[Problem]:
     alone = [_node_name(status) for status in statuses if status["mode"] == "fallback"]
     if (home := lookout.node.home) and (alone or not lookout.reports()):
+        cause = f" ({fault})" if (fault := lookout.node.exchange.fault) else ""
         summary = (
             f"Deciding without Redis, so limits are not exact: {_some(alone)}"
             if lookout.reports()
-            else "This server cannot reach Redis: rules cannot be changed, and other nodes cannot be seen"
+            else f"This server cannot reach Redis{cause}: rules cannot be changed, and other nodes cannot be seen"
         )
         yield {
             "code": "fallback",
@@ -195,7 +197,9 @@ def _unasked(
 
 def _patterns_met(index: RuleIndex, resources: set[str]) -> set[str]:
     """The regex rules that a stricter rule may have hidden; all of them, if there are too many to try."""
-    patterns = {rule.name: pattern for pattern, rule in index.by_pattern if rule.name not in resources}
+    patterns = {
+        rule.name: compile_pattern(rule.name) for rule in index.by_pattern if rule.name not in resources
+    }
     if len(patterns) * len(resources) > MAX_PATTERN_TRIALS:
         return set(patterns)
     return {name for name, pattern in patterns.items() if any(map(pattern.fullmatch, resources))}

@@ -67,7 +67,7 @@ class Admission:
         guarded = guards_system
         for plan in plans:
             guarded = guarded or bool(plan.authorities or plan.breakers)
-            for gate in plan.gates:
+            for gate in plan.gates_by_origin.get(call.origin, plan.common_gates):
                 if self._tracked or not gate.meter.counts_slots:
                     self._add_checks(
                         plan, gate if deadline is None else self._hurry(gate, deadline), call, now, checks

@@ -11,7 +11,7 @@ from token_server.engine import fallback, shares
 from token_server.engine.answers import Answer
 from token_server.engine.batch import Ask, Batch, Listener
 from token_server.engine.counter import Check, Counter, decide_at_once
-from token_server.engine.lane import LATENCY_BOUNDS, MAX_ASK_ROWS, Lane
+from token_server.engine.lane import LATENCY_BOUNDS, Lane
 from token_server.engine.meter import Meter
 from token_server.engine.namespace import Namespace
 from token_server.engine.runtime import Runtime
@@ -26,7 +26,7 @@ STATE_SLOTS_EVERY = 1.0
 
 # Calls wait for the batch ahead of them unless enough have gathered to keep Redis busy meanwhile,
 # or it holds no calls, or it is taking this share of the timeout.
-OVERLAP_ASKS, OVERLAP_FLIGHTS = MAX_ASK_ROWS // 2, 3
+OVERLAP_ASKS, OVERLAP_FLIGHTS = 48, 2
 PATIENCE = 1 / 8
 
 

@@ -1,6 +1,6 @@
 """Which counters of one limit a call is charged to."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -74,7 +74,7 @@ class Gate:
         for meter in (self.meter, *self._exception_meters.values()):
             meter.counters = {}
 
-    def applies_to(self, call: Call, named_origins: frozenset[str]) -> bool:
+    def applies_to(self, call: Call, named_origins: Container[str]) -> bool:
         limit = self.limit
         if limit.entrance is not None and limit.entrance != call.entrance:
             return False

@@ -57,7 +57,7 @@ class Namespace:
 
     def retire_tallies(self, index: RuleIndex) -> None:
         """Drop the figures of resources that no longer have rules."""
-        patterns = {rule.name for _, rule in index.by_pattern} | {rule.name for rule in index.system}
+        patterns = {rule.name for rule in index.by_pattern} | {rule.name for rule in index.system}
         for key, tally in list(self.tallies.items()):
             if tally.rule.name not in index.by_name and tally.rule.name not in patterns:
                 self.retired_decisions += tally.admitted + tally.refused

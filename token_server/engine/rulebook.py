@@ -35,7 +35,9 @@ class Plan:
         self.authorities: list[tuple[AuthorityRule, frozenset[str], Tally]] = []
         self.breakers: list[Breaker] = []
         self.gates: list[Gate] = []
-        self.named_origins: dict[Kind, frozenset[str]] = {}  # Those that a limitApp of "other" leaves out.
+        self.common_gates: list[Gate] = []  # Those that may apply whatever the origin.
+        self.gates_by_origin: dict[str | None, list[Gate]] = {}  # Those, and the ones that name it.
+        self.named_origins: dict[Kind, set[str]] = {}  # Those that a limitApp of "other" leaves out.
         self.only_gate: Gate | None = (
             None  # Set if it alone decides every call, with nothing to hold or wait for.
         )
@@ -61,6 +63,7 @@ class Rulebook:
         self.plans: dict[str, Plan] = {}  # Of the resources that a rule names.
         self._other_plans: dict[tuple[str, ResourceMode | None], Plan] = {}
         self._gates: dict[tuple[int, str, Role], Gate] = {}
+        self._compiled: dict[tuple[int, ...], list[Gate]] = {}
         if protections.breakers:
             kept = set(index.rules.get(Kind.DEGRADE, ()))
             protections.breakers = {rule: each for rule, each in protections.breakers.items() if rule in kept}
@@ -84,7 +87,7 @@ class Rulebook:
         plan = Plan("system")
         limits = [limit for rule in self.index.system for limit in compile_system_rule(rule)]
         strictest = {limit.identity: limit for limit in sorted(limits, key=lambda limit: -limit.count)}
-        plan.gates = [self.gate(limit) for limit in strictest.values()]
+        plan.gates = plan.common_gates = [self.gate(limit) for limit in strictest.values()]
         return plan
 
     def tally_of(self, rule: Rule) -> Tally:
@@ -107,13 +110,15 @@ class Rulebook:
             elif isinstance(rule, FlowRule | ParamFlowRule):
                 counting.append(rule)
                 if not rule.shadow and rule.limit_app not in ("default", "other"):
-                    plan.named_origins[rule.kind] = plan.named_origins.get(rule.kind, frozenset()) | {
-                        rule.limit_app
-                    }
+                    plan.named_origins.setdefault(rule.kind, set()).add(rule.limit_app)
             elif isinstance(rule, GatewayFlowRule) and mode in (None, rule.resource_mode):
                 counting.append(rule)
-        limits = compile_rules(counting)
-        plan.gates = [self.gate(limit) for limit in (*limits, *self._onlookers(resource, limits))]
+        plan.gates = [*self._gates_of(counting), *map(self.gate, self._onlookers(resource))]
+        named: dict[str, list[Gate]] = {}
+        for gate in plan.gates:
+            is_common = gate.limit.limit_app in ("default", "other") or gate.onlooker is not None
+            (plan.common_gates if is_common else named.setdefault(gate.limit.limit_app, [])).append(gate)
+        plan.gates_by_origin = {origin: gates + plan.common_gates for origin, gates in named.items()}
 
         if len(plan.gates) == 1 and not plan.breakers and not plan.authorities:
             gate = plan.gates[0]
@@ -125,7 +130,16 @@ class Rulebook:
                 plan.only_gate = gate
         return plan
 
-    def _onlookers(self, resource: str, limits: list[Limit]) -> Iterable[Limit]:
+    def _gates_of(self, rules: list[LimitRule]) -> list[Gate]:
+        """Remembered, as the names that callers invent match the same few regex rules."""
+        key = tuple(map(id, rules))
+        if key not in self._compiled:
+            if len(self._compiled) >= MAX_UNNAMED_PLANS:
+                self._compiled.clear()
+            self._compiled[key] = [self.gate(limit) for limit in compile_rules(rules)]
+        return self._compiled[key]
+
+    def _onlookers(self, resource: str) -> Iterable[Limit]:
         """Limits that count the resource's calls without limiting them."""
         related = map(compile_rule, self.index.watchers.get(resource, ()))
         return {

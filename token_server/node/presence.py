@@ -74,9 +74,7 @@ class Presence:
                 self.answers = True
         before, beat = self._beat, self._members.beat(parts)
         self._beat, self._parts, self._beat_at = beat, parts, now + BEAT_SECONDS
-        lost = before is not None and (
-            beat.data_id != before.data_id or beat.census.beats <= before.census.beats
-        )
+        lost = before is not None and beat.shows_loss_since(before)
         if lost:
             log.warning(
                 "Redis at %s has lost data: some usage is forgotten, and rules are put back", self._home.name

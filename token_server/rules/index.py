@@ -10,7 +10,7 @@ from token_server.rules.models import (
     RuleSet,
     SystemRule,
 )
-from token_server.rules.patterns import Pattern, compile_pattern
+from token_server.rules.pattern_set import PatternSet
 
 
 class RuleIndex:
@@ -19,7 +19,7 @@ class RuleIndex:
     def __init__(self, rules: RuleSet) -> None:
         self.rules = rules
         self.by_name: dict[str, list[Rule]] = {}
-        self.by_pattern: list[tuple[Pattern, Rule]] = []
+        self.by_pattern: list[Rule] = []
         self.by_flow_id: dict[Kind, dict[int, FlowRule | ParamFlowRule]] = {
             Kind.FLOW: {},
             Kind.PARAM_FLOW: {},
@@ -30,6 +30,7 @@ class RuleIndex:
         for of_kind in rules.values():
             for rule in of_kind:
                 self._add(rule)
+        self._patterns = PatternSet([rule.name for rule in self.by_pattern])
 
     def _add(self, rule: Rule) -> None:
         if isinstance(rule, SystemRule):
@@ -37,7 +38,7 @@ class RuleIndex:
         elif isinstance(rule, ApiGroup):
             self.groups.append(rule)
         elif not isinstance(rule, GatewayFlowRule) and rule.regex:
-            self.by_pattern.append((compile_pattern(rule.resource), rule))
+            self.by_pattern.append(rule)
         else:
             self.by_name.setdefault(rule.resource, []).append(rule)
         if isinstance(rule, FlowRule | ParamFlowRule) and (flow_id := rule.flow_id) is not None:
@@ -50,8 +51,7 @@ class RuleIndex:
         rules = self.by_name.get(resource, [])
         if not self.by_pattern:
             return rules
-        text = resource.encode(errors="replace").decode()  # RE2 takes no lone surrogates.
-        return rules + [rule for pattern, rule in self.by_pattern if pattern.fullmatch(text)]
+        return rules + [self.by_pattern[number] for number in sorted(self._patterns.matches(resource))]
 
 
 def overlay(own: RuleSet, stored: RuleSet) -> RuleSet:

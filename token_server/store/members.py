@@ -19,8 +19,13 @@ class Census(NamedTuple):
 
 class Beat(NamedTuple):
     data_id: bytes  # Changes when Redis is emptied.
+    own_last: int  # The number of this node's previous beat, or 0 if Redis has none.
     revision: bytes  # Of the rules.
     census: Census
+
+    def shows_loss_since(self, before: "Beat") -> bool:
+        beats = before.census.beats
+        return self.data_id != before.data_id or self.census.beats <= beats or 0 < self.own_last < beats
 
 
 class News(NamedTuple):
@@ -45,8 +50,8 @@ class Members:
         with home.errors():
             run = home.client(keys.index).register_script(script("heartbeat"))
             reply = run([keys.index, *keys.members], [*arguments, keys.channel])
-        data_id, beats, revision, totals = msgpack.unpackb(reply, raw=True)
-        return Beat(data_id, revision, _census(beats, totals))
+        data_id, beats, own_last, revision, totals = msgpack.unpackb(reply, raw=True)
+        return Beat(data_id, own_last, revision, _census(beats, totals))
 
     def subscribe(self) -> None:
         home = self._home
