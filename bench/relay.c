@@ -16,7 +16,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_FILES = 1024, CHUNK = 65536 };
+enum { MAX_FILES = 8192, CHUNK = 65536 };
 
 typedef struct Chunk {
     struct Chunk *next;

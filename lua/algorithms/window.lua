@@ -23,34 +23,34 @@ function window.advance(limit, state, now)
   if passed == 0 then
     return
   end
-  local size = #state
-  local last = min(size + passed, base + limit.buckets)
-  while last > base + 1 and (last - passed < base or state[last - passed] == 0) do
-    last = last - 1
+  local size, last = #state, base + limit.buckets
+  local oldest = last - passed < size and last - passed or size -- Of those that stay, and are not empty.
+  while oldest >= base and state[oldest] == 0 do
+    oldest = oldest - 1
   end
+  last = oldest >= base and oldest + passed or base + 1
   for i = size + 1, last do
     state[i] = 0
   end
-  for i = last, base, -1 do
-    state[i] = i - passed >= base and state[i - passed] or 0
+  for i = oldest, base, -1 do
+    state[i + passed] = state[i]
+  end
+  for i = base, oldest >= base and base + passed - 1 or last do
+    state[i] = 0
   end
   for i = size, last + 1, -1 do
     state[i] = nil
   end
 end
 
--- Tokens in the current window, and in the window that follows it.
-local function window_usage(limit, state)
-  local base, used = limit.base, 0
-  for i = base + 1, #state do
-    used = used + state[i]
-  end
-  return used, used + state[base] - (state[base + limit.buckets] or 0)
-end
-
+-- Returns too the room in the next window, which borrowed tokens can make the smaller.
 function window.room(limit, state)
-  local used, used_next = window_usage(limit, state)
-  return limit.tokens - (used > used_next and used or used_next)
+  local base, room = limit.base, limit.tokens
+  for i = base + 1, #state do
+    room = room - state[i]
+  end
+  local next_room = room - state[base] + (state[base + limit.buckets] or 0)
+  return room < next_room and room or next_room, next_room
 end
 
 function window.bucket_end(limit, now)
@@ -59,9 +59,9 @@ end
 
 -- A prioritized call may borrow from the next bucket.
 function window.queue(limit, state, now, cost)
-  local _, used_next = window_usage(limit, state)
+  local _, next_room = window.room(limit, state)
   local at = window.bucket_end(limit, now)
-  if used_next + cost <= limit.tokens and at - now < MAX_BORROW_WAIT_MS then
+  if cost <= next_room and at - now < MAX_BORROW_WAIT_MS then
     return at
   end
 end
@@ -71,7 +71,12 @@ local function window_index(limit, now, at)
 end
 
 function window.charge(limit, state, now, tokens, at)
-  local index = at == now and limit.base + 1 or window_index(limit, now, at)
+  local index = limit.base + 1
+  if at == now then
+    state[index] = state[index] + tokens
+    return
+  end
+  index = window_index(limit, now, at)
   if index <= limit.base + limit.buckets then
     for i = #state + 1, index do
       state[i] = 0

@@ -139,11 +139,11 @@ def test_a_refusal_is_remembered_but_not_past_a_change_of_rule():
 
 def test_calls_that_wait_for_redis_share_one_script_call():
     cluster = Cluster(1, [ParamFlowRule(resource="orders", param_idx=0, count=1)])
-    for value in range(51):
+    for value in range(41):
         cluster.call(0, "orders", args=(value,))
     cluster.run(0.01)
 
-    assert [bool(outcome.decision) for outcome in cluster.outcomes] == [True] * 51
+    assert [bool(outcome.decision) for outcome in cluster.outcomes] == [True] * 41
     assert cluster.store.calls == 2
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from token_server.engine.batch import MORE, PRIORITIZED, Ask, Batch, Row
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 MAX_ASK_ROWS = 128
 MAX_ASK_ROWS_WITH_DEBTS = 32  # Each may bring ten rows of debts along.
 MAX_ADJUSTMENTS = 256
+RENEWAL_SECONDS = 0.02  # A counter whose lease ended longer ago is no longer busy.
 
 LATENCY_BOUNDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0)  # Seconds.
 
@@ -97,28 +100,25 @@ class Lane:
         slots: dict[tuple[Table, bytes], Row] = {}
         leases: dict[Counter, Row] = {}
         for ask in asks:
-            calls = len(ask.listeners)
-            # A lease saves a trip only if all the call's counters can have one.
-            may_lease = not alone and (len(ask.checks) == 1 or all(map(_may_lease, ask.checks)))
-            for counter, cost in ask.checks:
-                rows.append((counter, cost, MORE))
+            calls, checks = len(ask.listeners), ask.checks
+            more = len(checks)
+            for counter, cost in checks:
+                more -= 1
+                rows.append((counter, cost, MORE if more else PRIORITIZED if ask.priority else calls))
                 meter = counter.meter
-                if counter.tokens:
-                    self.end_lease(counter)
-                if meter.leases:
-                    if (
-                        counter.kept
-                        and may_lease
-                        and cost
-                        and (wanted := counter.lease_wanted(cost, calls, now))
-                    ):
-                        leases[counter] = (counter, wanted, meter.namespace.nodes if self.remote else 1)
-                elif meter.counts_slots:
+                if meter.counts_slots:
                     slots.setdefault((counter.table, counter.field), _slots_row(counter))
                     if cost and meter.limit.role is not Role.CHECK_ONLY:
                         self.change_slots(counter, 1)  # Until it is refused.
-            rows[-1] = (counter, cost, PRIORITIZED if ask.priority else calls)
+                elif counter.kept:
+                    if counter.tokens:
+                        self.end_lease(counter)
+                    may_lease = meter.leases and cost and not alone and _can_all_lease(checks)
+                    if may_lease and (wanted := counter.lease_wanted(cost, calls, now)):
+                        leases[counter] = (counter, wanted, meter.namespace.nodes if self.remote else 1)
 
+        if leases and self.remote:
+            self._renew_others(leases, now)
         returns: list[Row] = []
         if not alone:
             weight = 0
@@ -130,10 +130,24 @@ class Lane:
                 slots.setdefault(key, _slots_row(counter))
         return Batch(returns, [*slots.values()], asks, rows, [*leases.values()], now)
 
+    def _renew_others(self, leases: dict[Counter, Row], now: float) -> None:
+        """Leases all end with the same bucket. Renewing them together spares each counter a trip of its own."""
+        room = MAX_ASK_ROWS - len(leases)
+        for counter in list(islice(self.leased, max(0, room))):
+            if (
+                not counter.lease_ends < now < counter.lease_ends + RENEWAL_SECONDS
+                or counter.meter.weight > 1
+            ):
+                break
+            self.end_lease(counter)
+            if counter.meter.leases and counter.is_busy(now) and (wanted := counter.lease_wanted(1, 0, now)):
+                leases[counter] = (counter, wanted, counter.meter.namespace.nodes)
+
 
 def _slots_row(counter: Counter) -> Row:
     return counter, counter.table.held.get(counter.field, 0), 0
 
 
-def _may_lease(check: Check) -> bool:
-    return check[0].kept and check[0].meter.leases
+def _can_all_lease(checks: Sequence[Check]) -> bool:
+    """A lease saves a trip only if all of a call's counters have one."""
+    return len(checks) == 1 or all(counter.kept and counter.meter.leases for counter, _ in checks)

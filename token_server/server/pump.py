@@ -168,6 +168,8 @@ class Pump:
             except OSError:
                 return self._close(connection)
             connection.unsent = data
+        if connection.events == EVENT_READ and not (data or connection.pending or connection.closing):
+            return None
         if connection.closing and not data and not connection.pending:
             return self._close(connection)
         events = (EVENT_READ if connection.may_read() else 0) | (EVENT_WRITE if data else 0)

@@ -78,7 +78,7 @@ class SentinelSession:
             if gate is None or cost < 1 or len(values) > 1:
                 self._serve_values(xid, flow_id, cost, values, now)
                 continue
-            counter = gate.counter(values[0], now)
+            counter = (gate if gate.limit.exceptions else gate.meter).counter(values[0], now)
             if counter.kept and (remaining := counter.take(cost, now)) != MUST_ASK:
                 self._reply(encode_remaining(xid, PARAM_FLOW, remaining))
             else:

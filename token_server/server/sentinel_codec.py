@@ -58,6 +58,10 @@ class Requests:
 def decode_flows(data: bytes) -> Iterable[FlowRequest] | None:
     """Decode `data` in bulk, if it is nothing but whole FLOW frames."""
     size = _FLOW_FRAME.size
+    if len(data) == size:
+        return (
+            (_FLOW_FRAME.unpack(data),) if data[1] == size - 2 and data[6] == FLOW and not data[0] else None
+        )
     count = len(data) // size
     if data[::size] == bytes(count) and data[1::size] == b"\x12" * count and data[6::size] == b"\x01" * count:
         return _FLOW_FRAME.iter_unpack(data)
@@ -157,7 +161,10 @@ def encode_decision(xid: int, kind: int, decision: Decision) -> bytes:
         return _pack_token(
             14, xid, kind, Status.SHOULD_WAIT, 0, min(MAX_INT, math.ceil(decision.wait * 1000))
         )
-    return encode_remaining(xid, kind, (decision.remaining or 0) if decision.allowed else -1)
+    if not decision.allowed:
+        return _pack_token(14, xid, kind, 1, 0, 0)
+    remaining = decision.remaining or 0
+    return _pack_token(14, xid, kind, 0, remaining if remaining < MAX_INT else MAX_INT, 0)
 
 
 def encode_verdict(xid: int, decision: Decision) -> bytes:
