@@ -60,8 +60,7 @@ class Passage:
     async def wait_async(self, pending: Pending) -> Decision:
         node = self.node
         with self._lock:
-            if node.engine.has_work_here():
-                node.engine.decide_here(self._now())
+            node.exchange.send()
         if pending.decision is None:
             await self._waiter.wait(node.exchange, pending)
         assert pending.decision is not None

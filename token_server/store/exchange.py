@@ -88,6 +88,11 @@ class Exchange:
         else:
             self._advance(None, 0)
 
+    def send(self) -> None:
+        """The half of a step that a new call needs."""
+        if not self._stepping:
+            self._advance(None, 0)
+
     def patience(self) -> float:
         """How long a driver with waiting calls may sleep if no reply comes."""
         deadline, longest = self.engine.next_deadline(), self.engine.timeout * PATIENCE

@@ -22,8 +22,6 @@ class Loop(Protocol):
     def signal(self) -> tuple[Callable[[], Awaitable[object]], Callback]:
         """A function that waits, and the function that ends the wait."""
 
-    def call_soon(self, callback: Callback) -> None: ...
-
     def call_from_thread(self, callback: Callback) -> None: ...
 
     def watch(self, fd: int, on_readable: Callback, seconds: float, on_end: Callback) -> None:
@@ -50,9 +48,6 @@ class _Asyncio:
                 future.set_result(None)
 
         return lambda: future, end
-
-    def call_soon(self, callback: Callback) -> None:
-        self._loop.call_soon(callback)
 
     def call_from_thread(self, callback: Callback) -> None:
         self._loop.call_soon_threadsafe(callback)
@@ -84,12 +79,6 @@ class _Trio:
         event = self._trio.Event()
         return event.wait, event.set
 
-    def call_soon(self, callback: Callback) -> None:
-        async def call() -> None:
-            callback()
-
-        self._trio.lowlevel.spawn_system_task(call)
-
     def call_from_thread(self, callback: Callback) -> None:
         self._token.run_sync_soon(callback)
 
@@ -119,7 +108,7 @@ class _Driver:
         self.loop = loop
         self._thread = threading.get_ident()
         self._waiting = 0
-        self._step_is_due = self._watching = False
+        self._watching = False
 
     async def wait(self, pending: Pending) -> None:
         wait, end = self.loop.signal()
@@ -128,10 +117,8 @@ class _Driver:
             return
         self._waiting += 1
         try:
-            if not self._step_is_due:
-                # After the other tasks that are ready, so that their calls join the batch.
-                self._step_is_due = True
-                self.loop.call_soon(self._step)
+            if not self._watching:
+                self._step()
             await wait()
         finally:
             self._waiting -= 1
@@ -141,7 +128,7 @@ class _Driver:
             self.loop.call_from_thread(end)
 
     def _step(self) -> None:
-        exchange, self._step_is_due = self.exchange, False
+        exchange = self.exchange
         with exchange.lock:
             exchange.step()
             if self._waiting and not self._watching:
