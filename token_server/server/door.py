@@ -11,6 +11,7 @@ log = logging.getLogger("token_server")
 
 # A stock client sends no heartbeat, so the kernel must find the dead ones: here, within 25 seconds.
 KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+KEEPALIVE["TCP_USER_TIMEOUT"] = 25_000  # Keepalive does not run while a reply is unacknowledged.
 SPARE_FILES = 256
 MAX_REPORTED_PEERS = 100
 
@@ -27,11 +28,14 @@ class Door:
         self._remedy = (
             "--max-connections" if self._max_connections == max_connections else "the limit on open files"
         )
+        self._was_full = False
         self._reported: set[str] = set()
 
     def admits(self, peer: str, connections: int) -> bool:
         if connections >= self._max_connections:
-            self._report(f"Refusing connections beyond {connections}; raise {self._remedy}")
+            if not self._was_full:
+                log.warning("Refusing connections beyond %d; raise %s", connections, self._remedy)
+            self._was_full = True
             return False
         if self._networks and not any(ipaddress.ip_address(peer) in network for network in self._networks):
             self._report(f"Refusing connections from {peer}, which is not in --allow-from")
