@@ -16,7 +16,7 @@ class Proxy:
         self.delay = 0  # Seconds added to each round trip.
         self.cut = False  # Nothing passes, and nobody is told.
         self.loses_replies = False
-        self._target_port = target_port
+        self.target_port = target_port  # Of the connections still to come.
         self._listener = socket.create_server((LOOPBACK, self.port))
         self._sockets = set()
 
@@ -41,7 +41,7 @@ class Proxy:
             except OSError:
                 return
             try:
-                server = socket.create_connection((LOOPBACK, self._target_port))
+                server = socket.create_connection((LOOPBACK, self.target_port))
             except OSError:
                 client.close()
                 continue

@@ -1,15 +1,23 @@
 """Redis Sentinel's failovers, and a Redis Cluster that loses a shard or moves slots."""
 
+import contextlib
 import time
 
 import pytest
 
-from tests.deployment.layouts import Sharded, Watched
+from tests.deployment.layouts import MASTER, Sharded, Watched
 from tests.faults import form
 from tests.faults.fleet import Fleet
 from tests.faults.history import QUOTA, admitted
-from tests.support.programs import wait_until
+from tests.faults.proxy import Proxy
+from tests.support.documents import flow_rule
+from tests.support.programs import LOOPBACK, free_port, wait_until
+from tests.support.token_server import PATIENT
+from tests.support.wire import flow
 from token_server.engine.table import SHARDS
+from token_server.store.errors import StoreError
+from token_server.store.home import RedisHome
+from token_server.store.redis_shelf import RedisShelf
 
 
 def is_exact(events):
@@ -60,6 +68,53 @@ def test_the_old_master_is_left_although_it_still_takes_writes():
                 wait_until(is_left, form.RECOVERY_SECONDS, what="every node to leave the old master")
             form.report(f"every node had left the old master within {time.time() - promoted_at:.2f} s")
         assert old.role()[0] == b"master"
+
+
+def test_a_failover_is_found_as_soon_as_the_sentinels_can_be_reached_again(monkeypatch):
+    monkeypatch.setattr("token_server.store.topology.REST_SECONDS", 3600)
+    with Watched() as layout, Proxy(layout.sentinels[0].port) as network:
+        home = RedisHome(f"redis+sentinel://{LOOPBACK}:{network.port}/{MASTER}", 0.3)
+
+        def knows_the_master():
+            with contextlib.suppress(StoreError), home.errors():
+                home.refresh()
+                return home.address_of("key") == (LOOPBACK, layout.master.port)
+
+        wait_until(knows_the_master)
+        network.cut = True
+        layout.fail_over()
+        assert not knows_the_master()
+        network.mend()
+        wait_until(knows_the_master, 10)
+
+
+def test_one_address_is_moved_to_a_new_master_and_the_old_one_keeps_its_connections(
+    start_redis, start_server
+):
+    """This is how a managed Redis fails over behind a DNS name, and any Redis behind a balancer."""
+    old, new = start_redis(), start_redis()
+    with Proxy(old.port) as address:
+        rules = {"flow": [flow_rule(1, 10, durationInSec=3600, onRedisFailure="deny")]}
+        client = start_server("--redis", address.url, *PATIENT, rules=rules).connect()
+        wait_until(lambda: client.admitted(flow(1), 1))
+
+        address.target_port = new.port
+        demoted = old.client()
+        demoted.replicaof(LOOPBACK, free_port())
+
+        shelf = RedisShelf(RedisHome(new.url, 30))
+        wait_until(lambda: shelf.history("default"), 20, what="the rules to reach the new master")
+        wait_until(lambda: client.admitted(flow(1), 1))
+
+        def scripts_run():
+            return demoted.info("commandstats").get("cmdstat_evalsha")
+
+        def is_left():
+            before = scripts_run()
+            time.sleep(1.5)  # Three heartbeats.
+            return scripts_run() == before
+
+        wait_until(is_left, 20, what="the server to leave the old master")
 
 
 @pytest.fixture(scope="module")

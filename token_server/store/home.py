@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import MovedError, NoPermissionError
+from redis.exceptions import MasterDownError, MovedError, NoPermissionError, ReadOnlyError
 from redis.retry import Retry
 
 from token_server.engine.table import SHARDS
@@ -95,6 +95,10 @@ class RedisHome:
         try:
             yield
         except (redis.RedisError, OSError) as error:
+            if _is_from_a_replica(error):
+                # The same address may lead to the new master now, but only over a new connection.
+                for client in list(self._clients.values()):
+                    client.connection_pool.disconnect(inuse_connections=False)
             raise self._explain(error) from None
 
     def _explain(self, error: Exception) -> StoreError:
@@ -120,6 +124,11 @@ class RedisHome:
 
 class _SentinelRefused(redis.AuthenticationError):
     """Sentinels have a login of their own."""
+
+
+def _is_from_a_replica(error: Exception) -> bool:
+    # Redis 6 wraps a script's error in one of its own.
+    return isinstance(error, ReadOnlyError | MasterDownError) or "-READONLY" in str(error)
 
 
 def _log_in(connection: Any) -> None:

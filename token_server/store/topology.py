@@ -39,16 +39,19 @@ class Sentinels:
 
     def refresh(self) -> None:
         """Ask them all and believe the latest, as one that is cut off goes on naming the old master."""
-        answers, faults = [], []
-        for sentinel, ask_at in list(self._ask_at.items()):
-            if self._master and time.monotonic() < ask_at:
-                continue
+        answers: list[tuple[int, Host]] = []
+        faults, has_waited = [], False
+        for sentinel, ask_at in sorted(self._ask_at.items(), key=lambda each: each[1]):
+            # When none answers it may be this node that was cut off, so one is tried before its time.
+            if self._master and time.monotonic() < ask_at and (answers or has_waited):
+                break
             try:
                 answers.append(self._master_according_to(sentinel))
+                self._ask_at[sentinel] = -math.inf
             except redis.RedisError as error:
                 faults.append(error)
                 if isinstance(error, redis.TimeoutError):
-                    self._ask_at[sentinel] = time.monotonic() + REST_SECONDS
+                    self._ask_at[sentinel], has_waited = time.monotonic() + REST_SECONDS, True
         if not answers:
             if self._master is None:
                 raise _most_telling(faults)
