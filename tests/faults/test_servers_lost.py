@@ -6,13 +6,14 @@ import signal
 import subprocess
 import time
 
+from tests.deployment.test_door import deafen
 from tests.faults import form
 from tests.faults.fleet import auditing
 from tests.support.documents import flow_rule
 from tests.support.java import JavaClient
 from tests.support.programs import LOOPBACK, ROOT, free_port, require, wait_until
 from tests.support.token_server import PATIENT
-from tests.support.wire import Status, flow
+from tests.support.wire import Status, WireClient, flow
 
 PORT_OPTIONS = {"SENTINEL": "--port", "HTTP": "--http-port", "ADMIN": "--admin-port"}
 LIMIT, THREADS = 10_000, 2
@@ -30,7 +31,7 @@ def thaw(server):
 
 
 class Balancer:
-    def __init__(self, server_ports, log):
+    def __init__(self, server_ports, log, **settings):
         self.port, self._log = free_port(), log
         ports = {"SENTINEL_BIND": self.port, "HTTP_BIND": free_port(), "ADMIN_BIND": free_port()}
         for number, by_kind in enumerate(server_ports, 1):
@@ -38,7 +39,7 @@ class Balancer:
         with log.open("w") as output:
             self._process = subprocess.Popen(
                 [require("haproxy"), "-db", "-f", ROOT / "examples" / "haproxy.cfg"],
-                env={name: f"{LOOPBACK}:{port}" for name, port in ports.items()},
+                env={name: f"{LOOPBACK}:{port}" for name, port in ports.items()} | settings,
                 stdout=output,
                 stderr=subprocess.DEVNULL,
             )
@@ -97,6 +98,24 @@ def test_a_java_client_gets_one_quota_through_kills_a_freeze_and_a_rolling_resta
     form.report(f"the Java client was admitted {admitted:,} times of {LIMIT:,}")
     # A lost server takes its lease with it, and a call that timed out may have been charged.
     assert LIMIT - len(faults) * LIMIT // 100 - unanswered <= admitted <= LIMIT
+
+
+def test_a_client_that_dies_before_it_acknowledges_a_reply_is_counted_out(start_server, tmp_path):
+    server = start_server()
+    ports = {"SENTINEL": server.port, "HTTP": server.http_port, "ADMIN": server.port_of("Console")}
+    watcher = server.connect("default")
+    balancer = Balancer([ports] * 2, tmp_path / "haproxy.log", DEAD_AFTER="1s")
+    with contextlib.closing(balancer), contextlib.ExitStack() as clients:
+
+        def connect():
+            with contextlib.suppress(OSError):
+                client = clients.enter_context(WireClient(balancer.port))
+                return client.ping("default") and client
+
+        dead = wait_until(connect, 60)
+        deafen(dead.socket)
+        dead.send([flow(QUOTA)])
+        wait_until(lambda: watcher.ping("default").connections == 1, what="HAProxy to drop the client")
 
 
 def test_a_frozen_server_spends_no_stale_lease_when_it_wakes(redis_server, start_server):
