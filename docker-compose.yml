@@ -3,8 +3,9 @@
 
 x-token-server: &token-server
   build: .
-  command: [serve, --redis, "redis://redis:6379", --rules, examples/rules.json]
+  command: [serve, --rules, examples/rules.json]
   environment:
+    TOKEN_SERVER_REDIS: redis://redis:6379 # Here, so that commands run by `docker compose exec` use it too.
     TOKEN_SERVER_ADMIN_TOKEN: "${TOKEN_SERVER_ADMIN_TOKEN:?put a long random one in the file .env}"
   working_dir: /demo
   depends_on:
@@ -39,6 +40,7 @@ services:
       - "127.0.0.1:18731:18731" # HTTP decisions
       - "127.0.0.1:18732:18732" # Console
     depends_on: [server-1, server-2]
+    stop_signal: SIGTERM # The image's own signal waits for clients to leave, which Java's never do.
     restart: unless-stopped
 
   traffic:

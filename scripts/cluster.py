@@ -38,9 +38,11 @@ class Cluster(contextlib.ExitStack):
         program, *arguments = [*entrypoint, *service.get("command", []), *map(str, overrides)]
         if (path := shutil.which(program, path=PATH)) is None:
             sys.exit(f"cluster: {program} is missing; install it first")
+        # As in a container: the user's own settings could send the demo's rules to a real Redis.
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("TOKEN_SERVER_")}
         with (self.scratch / f"{name}.log").open("w") as log:
             self._processes[name] = self.enter_context(
-                _running([path, *arguments], os.environ | env, log.fileno())
+                _running([path, *arguments], inherited | env, log.fileno())
             )
 
     def wait_for(self, what: str, is_ready: Callable[[], object]) -> None:

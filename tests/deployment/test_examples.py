@@ -1,6 +1,8 @@
-"""The compose file, `make cluster`, and the Kubernetes example."""
+"""The compose file, the image's health check, `make cluster`, and the Kubernetes example."""
 
 import contextlib
+import json
+import os
 import re
 import signal
 import subprocess
@@ -12,7 +14,7 @@ import psutil
 import pytest
 import yaml
 
-from tests.support.programs import ROOT, require, wait_until
+from tests.support.programs import ROOT, free_port, require, wait_until
 from tests.support.token_server import run_command
 from tests.support.wire import Status, WireClient
 
@@ -40,14 +42,36 @@ def test_the_compose_file_has_no_admin_token_of_its_own(tmp_path):
     assert "TOKEN_SERVER_ADMIN_TOKEN" in result.stderr
 
 
+def test_commands_run_in_a_server_s_container_use_its_redis():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+    for name in ("server-1", "server-2"):
+        host = re.fullmatch(r"redis://(\w+):6379", services[name]["environment"]["TOKEN_SERVER_REDIS"])[1]
+        assert services[host]["command"][0] == "redis-server"
+
+
+def test_the_image_s_health_check_passes_only_while_the_server_runs(start_server):
+    instructions = (ROOT / "Dockerfile").read_text().replace("\\\n", "")
+    _, *arguments = json.loads(re.search(r"^HEALTHCHECK .* CMD (.+)", instructions, re.MULTILINE)[1])
+    server = start_server("--admin-port", port := free_port())
+
+    def check():
+        env = os.environ | {"TOKEN_SERVER_ADMIN_PORT": str(port)}
+        return subprocess.run([sys.executable, *arguments], env=env, capture_output=True).returncode
+
+    assert check() == 0
+    server.kill()
+    assert check() == 1
+
+
 @pytest.fixture
 def cluster(tmp_path):
     """Run what `make cluster` runs. Give its process, and its banner by label."""
     require("haproxy")
+    env = os.environ | {"TOKEN_SERVER_NAMESPACE": "the-user-s-own"}  # It must not reach the demo.
     banner = tmp_path / "banner"
     with banner.open("w") as output:
         script = subprocess.Popen(
-            [sys.executable, ROOT / "scripts" / "cluster.py", *ANY_PORTS], stdout=output
+            [sys.executable, ROOT / "scripts" / "cluster.py", *ANY_PORTS], env=env, stdout=output
         )
     try:
         wait_until(lambda: "Try" in banner.read_text() or script.poll() is not None, 120)
