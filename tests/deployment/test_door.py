@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.programs import LOOPBACK, wait_until
 from tests.support.token_server import run_command
-from tests.support.wire import frame, ping
+from tests.support.wire import flow, frame, ping
 
 SO_ATTACH_FILTER = 26
 QUESTIONS = {"Sentinel clients": frame(1, ping("default")), "HTTP decisions": b"GET / HTTP/1.1\r\n\r\n"}
@@ -57,9 +57,11 @@ def deafen(sock):
 
 def test_a_dead_client_is_counted_out_and_a_silent_one_is_not(start_server):
     server = start_server()
-    dead, silent, watcher = (server.connect("default") for _ in range(3))
+    dead, dead_while_busy, silent, watcher = (server.connect("default") for _ in range(4))
     deafen(dead.socket)
-    assert watcher.ping("default").connections == 3
+    deafen(dead_while_busy.socket)
+    dead_while_busy.send([flow(1)])  # The reply goes unacknowledged, and so keepalive does not run.
+    assert watcher.ping("default").connections == 4
 
     wait_until(lambda: watcher.ping("default").connections == 2, 90, what="keepalive to fail", interval=0.5)
     assert silent.ping("default").connections == 2
