@@ -80,6 +80,53 @@ def test_a_restart_neither_adds_a_version_nor_undoes_a_push(serve, push, stored_
     assert (stored_counts(), version_count()) == ([20], 2)
 
 
+def test_sources_in_another_order_neither_add_a_version_nor_undo_a_push(
+    serve, push, stored_counts, version_count, tmp_path
+):
+    first, second = tmp_path / "first.json", tmp_path / "second.json"
+    first.write_text(json.dumps(hourly(1, 10)))
+    second.write_text(json.dumps(hourly(2, 20)))
+    serve("--rules", first, "--rules", second)
+    push(hourly(1, 30))
+
+    serve("--rules", second, "--rules", first)
+
+    assert (stored_counts(), version_count()) == ([30], 2)
+
+
+def test_a_changed_file_replaces_a_push_whatever_other_namespaces_have(serve, push, stored_counts, tmp_path):
+    other = tmp_path / "other.json"
+    other.write_text(json.dumps(hourly(2, 20)))
+    server = serve("--rules", f"{other}?namespace=other", rules=hourly(1, 10))
+    push(hourly(1, 30))
+    server.stop()
+
+    server.rules_file.write_text(json.dumps(hourly(1, 10) | {"system": [{"qps": 5}]}))
+    server.start()
+
+    assert stored_counts() == [10]
+
+
+def test_push_and_rollback_list_the_changes_that_diff_does(push, rules_command, tmp_path):
+    kept, copied, gone, new = ({"resource": name, "count": 1} for name in ("kept", "copied", "gone", "new"))
+    push({"flow": [kept, copied, gone, flow_rule(1, 10)], "system": [{"qps": 5}]})
+    file = tmp_path / "edited.json"
+    file.write_text(json.dumps({"flow": [new, flow_rule(1, 20), copied, copied, kept]}))
+
+    pushed, rolled_back = rules_command("push", file).stdout, rules_command("rollback", 1).stdout
+
+    assert [line.partition(":")[0] for line in pushed.splitlines()[1:]] == [
+        "+ flow new",
+        "- flow rule-1",
+        "+ flow rule-1",
+        "  changed",
+        "+ flow copied",
+        "- flow gone",
+    ]
+    assert pushed.partition("\n")[2] == rules_command("diff", 1, 2).stdout
+    assert rolled_back.partition("\n")[2] == rules_command("diff", 2, 3).stdout
+
+
 def test_a_restart_publishes_a_file_that_changed(serve, stored_counts, version_count):
     server = serve(rules=hourly(1, 10))
     assert server.connect().admitted(flow(1), 4) == 4

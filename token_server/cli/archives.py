@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,11 +12,11 @@ import typer
 from token_server.admin.changes import version_view
 from token_server.cli.remote import Remote, namespace_path
 from token_server.rules.diff import Change, diff_rules
-from token_server.rules.models import RuleSet
+from token_server.rules.models import Kind, RuleSet
 from token_server.rules.normal_form import from_normal_form, to_normal_form
 from token_server.store import publishing
 from token_server.store.disk_shelf import DiskShelf, default_state_dir, shelf_directory
-from token_server.store.versions import Shelf, check_namespace
+from token_server.store.versions import Shelf, check_namespace, unpack_rule
 
 if TYPE_CHECKING:
     from token_server.admin.shapes import VersionView
@@ -52,16 +54,40 @@ class ShelfArchive:
         return list(map(version_view, self._shelf.history(self._namespace)))
 
     def push(self, rules: RuleSet, notes: Notes) -> Result:
-        return self._result(publishing.publish(self._shelf, self._namespace, rules, **notes._asdict()))
+        published = publishing.publish(self._shelf, self._namespace, rules, **notes._asdict())
+        return self._result(published, pushed=rules)
 
     def roll_back(self, number: int, notes: Notes) -> Result:
-        return self._result(publishing.roll_back(self._shelf, self._namespace, number, **notes._asdict()))
+        published = publishing.roll_back(self._shelf, self._namespace, number, **notes._asdict())
+        return self._result(published, pushed={})
 
-    def _result(self, published: publishing.Published) -> Result:
-        before, after = published.before, published.after
-        changes = diff_rules(before.rules() if before else {}, after.rules()) if published.changed else None
+    def _result(self, published: publishing.Published, pushed: RuleSet) -> Result:
+        changes = _changes(published, pushed) if published.changed else None
         directory = self._shelf.directory if isinstance(self._shelf, DiskShelf) else None
-        return Result(after.version.number, changes, directory)
+        return Result(published.after.version.number, changes, directory)
+
+
+def _changes(published: publishing.Published, pushed: RuleSet) -> list[Change]:
+    """Loading rules costs more than publishing them, so load only those that differ and are not at hand."""
+    before, after = published.before.packed() if published.before else {}, published.after.packed()
+    removed: RuleSet = {}
+    added: RuleSet = {}
+    for kind in Kind:
+        old, new = before.get(kind, []), after.get(kind, [])
+        at_hand = dict(zip(new, pushed.get(kind, ()), strict=False))
+        removed[kind] = tuple(unpack_rule(kind, rule) for rule in _without(old, new))
+        added[kind] = tuple(at_hand.get(rule) or unpack_rule(kind, rule) for rule in _without(new, old))
+    return diff_rules(removed, added)
+
+
+def _without(rules: list[bytes], others: list[bytes]) -> Iterator[bytes]:
+    """Each of `others` cancels one equal rule."""
+    left = Counter(others)
+    for rule in rules:
+        if left.get(rule):
+            left[rule] -= 1
+        else:
+            yield rule
 
 
 class ServerArchive:
@@ -75,9 +101,8 @@ class ServerArchive:
         return [each["name"] for each in self._remote.get("/v1/namespaces")["namespaces"] if each["version"]]
 
     def rules(self, number: int | None) -> tuple[int, RuleSet]:
-        response = self._remote.call(
-            "GET", self._path + ("/rules" if number is None else f"/versions/{number}")
-        )
+        path = "/rules" if number is None else f"/versions/{number}"
+        response = self._remote.call("GET", self._path + path)
         return int(response.headers["etag"].removeprefix("W/").strip('"')), from_normal_form(response.json())
 
     def history(self) -> list[VersionView]:

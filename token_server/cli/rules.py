@@ -16,6 +16,8 @@ from token_server.cli.archives import Notes, Result, open_archive
 from token_server.cli.options import Json, Namespace, Redis, StateDir, option
 from token_server.cli.remote import AdminToken, Server
 from token_server.rules.advice import warnings_for
+from token_server.rules.bounds import MAX_BYTES
+from token_server.rules.collector import full_collections_deferred
 from token_server.rules.describe import describe
 from token_server.rules.diff import Change, diff_rules
 from token_server.rules.models import Kind, RuleSet
@@ -35,6 +37,11 @@ IfVersion = Annotated[
 ]
 Author = Annotated[str | None, option("author", "For the history; by default user@host.")]
 Message = Annotated[str, option("message", "Why, for the history.", "-m")]
+
+
+@app.callback()
+def _before_each_command(context: typer.Context) -> None:
+    context.with_resource(full_collections_deferred())
 
 
 @app.command()
@@ -79,10 +86,8 @@ def show(
     number, rules = archive.rules(version)
     if not number:
         others = ", ".join(map(printable, archive.namespaces()))
-        print(
-            f"Namespace {namespace} has no rules" + (f"; these have: {others}" if others else ""),
-            file=sys.stderr,
-        )
+        elsewhere = f"; these have: {others}" if others else ""
+        print(f"Namespace {namespace} has no rules{elsewhere}", file=sys.stderr)
     elif not as_json:
         print(f"Namespace {namespace}, version {number}")
     _print_rules(rules, as_json)
@@ -148,7 +153,6 @@ def rollback(
 
 
 def _read(file: Path, kind: Kind | None) -> RuleSet:
-    from token_server.rules.bounds import MAX_BYTES
     from token_server.rules.reader import read_document
 
     try:

@@ -6,11 +6,11 @@ import time
 
 from token_server.node.upkeep import Upkeep
 from token_server.rules.errors import RuleError
-from token_server.rules.normal_form import to_normal_form
 from token_server.rules.values import printable
 from token_server.sources.feed import Update
 from token_server.store.errors import StoreError
 from token_server.store.publishing import SourceMark, publish
+from token_server.store.versions import digests_by_kind, pack_rules
 
 log = logging.getLogger("token_server")
 
@@ -18,8 +18,7 @@ RETRY_SECONDS = 0.25
 
 
 class Publisher:
-    def __init__(self, upkeep: Upkeep, several_sources: bool) -> None:
-        self._several_sources = several_sources
+    def __init__(self, upkeep: Upkeep, several_sources: bool = False) -> None:
         self._upkeep = upkeep
         self._held_back: dict[str, Update] = {}
         self._retry_at = 0.0
@@ -29,7 +28,7 @@ class Publisher:
         """Raises RuleError if the store refuses the rules."""
         upkeep = self._upkeep
         with upkeep.syncing:
-            if earlier := self._held_back.pop(update.namespace, None):
+            if earlier := self._held_back.get(update.namespace):
                 update = update._replace(rules=earlier.rules | update.rules)
             try:
                 if not upkeep.is_in_touch():
@@ -39,6 +38,7 @@ class Publisher:
                 self._hold_back(update, error)
                 return
             if earlier:
+                del self._held_back[update.namespace]
                 self._install_newest(update.namespace)
 
     def _publish(self, update: Update) -> None:
@@ -54,13 +54,13 @@ class Publisher:
             author=author,
             message=message,
             source=source,
-            several_sources=self._several_sources,
+            several_sources=update.is_joined,
         )
         upkeep.replica.sync(upkeep.shelf, thorough=False)
         version = published.after.version
         if dropped := version.sources.get(source, {}).keys() - update.rules.keys():
-            form = published.after.normal_form()
-            for kind in sorted(kind for kind in dropped if form.get(kind)):
+            in_force = published.after.packed()
+            for kind in sorted(kind for kind in dropped if in_force.get(kind)):
                 log.warning(
                     "%s says nothing now of %s rules, so they stay in force; give it an empty list to clear them",
                     printable(source),
@@ -76,7 +76,7 @@ class Publisher:
     def _hold_back(self, update: Update, error: StoreError) -> None:
         self._held_back[update.namespace] = update
         newest = self._upkeep.replica.newest(update.namespace)
-        mark = SourceMark.of(update.source, to_normal_form(update.rules), self._several_sources)
+        mark = SourceMark(update.source, digests_by_kind(pack_rules(update.rules)), update.is_joined)
         kinds = mark.kinds_to_replace(newest.version if newest else None)
         if not kinds:
             self._install_newest(update.namespace)

@@ -1,5 +1,7 @@
 """Point out valid rules that will not do what they seem to say."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 
 from token_server.rules.errors import Fault
@@ -40,8 +42,9 @@ def warnings_for(rules: RuleSet) -> list[str]:
 def _outdone(rules: tuple[Rule, ...]) -> dict[int, int]:
     """Map each rule that differs from a stricter one only in its count to that one, by position."""
     alike: dict[object, list[tuple[float, int]]] = {}
+    namesakes = Counter(rule.name for rule in rules)
     for index, rule in enumerate(rules):
-        if isinstance(rule, CountingRule):
+        if namesakes[rule.name] > 1 and isinstance(rule, CountingRule):
             others = tuple(value for field, value in vars(rule).items() if field != "count")
             alike.setdefault(others, []).append((rule.count, index))
     outdone = {}
@@ -52,10 +55,7 @@ def _outdone(rules: tuple[Rule, ...]) -> dict[int, int]:
 
 
 def _doubts(rule: Rule, groups: set[str] | None) -> Iterator[str]:
-    if rule.name != rule.name.strip():
-        yield "the name starts or ends with a space, which a caller must send too; remove it"
-    if not getattr(rule, "regex", True) and ".*" in rule.name:
-        yield "the resource looks like a pattern, but is matched exactly; set regex to true"
+    yield from _name_doubts(rule.name, is_regex=vars(rule).get("regex"))
     if isinstance(rule, CountingRule):
         yield from _counting_doubts(rule)
     if isinstance(rule, FlowRule | ParamFlowRule):
@@ -65,14 +65,11 @@ def _doubts(rule: Rule, groups: set[str] | None) -> Iterator[str]:
             yield "never acts, as its strategy needs a refResource; name one"
         case FlowRule(strategy=Strategy.RELATE, cluster_mode=True):
             yield "the relate strategy counts in each process, whatever clusterMode says; set it to false"
-        case ParamFlowRule() if len({item.text for item in rule.param_flow_item_list}) < len(
-            rule.param_flow_item_list
-        ):
+        case ParamFlowRule(param_flow_item_list=items) if len({item.text for item in items}) < len(items):
             yield "two exceptions name one value, and only the last applies; remove the other"
-        case GatewayFlowRule(resource_mode=ResourceMode.API_GROUP) if (
-            groups is not None and rule.name not in groups
-        ):
-            yield "no API group has this name; add the group, or correct the resource"
+        case GatewayFlowRule(resource_mode=ResourceMode.API_GROUP) if groups is not None:
+            if rule.name not in groups:
+                yield "no API group has this name; add the group, or correct the resource"
         case AuthorityRule() if not rule.origins:
             yield "limitApp lists no caller; name some"
         case AuthorityRule() if "default" in rule.origins or "*" in rule.limit_app:
@@ -85,8 +82,20 @@ def _doubts(rule: Rule, groups: set[str] | None) -> Iterator[str]:
             yield from _group_doubts(rule)
 
 
+def _name_doubts(name: str, is_regex: bool | None) -> Iterator[str]:
+    """`is_regex` is None for a kind that has no such field."""
+    if name != name.strip():
+        yield "the name starts or ends with a space, which a caller must send too; remove it"
+    elif not name.isprintable():
+        yield "the name holds an invisible character or a special space, which a caller must send too; retype it"
+    if not unicodedata.is_normalized("NFC", name):
+        yield "the name holds an accent as a character of its own, which a caller must send too; retype it"
+    if is_regex is False and ".*" in name:
+        yield "the resource looks like a pattern, but is matched exactly; set regex to true"
+
+
 def _counting_doubts(rule: CountingRule) -> Iterator[str]:
-    burst = getattr(rule, "burst", 0) or getattr(rule, "burst_count", 0)
+    burst = vars(rule).get("burst") or vars(rule).get("burst_count")
     if rule.grade is Grade.CONCURRENCY:
         if rule.control_behavior is not Behavior.REJECT or burst:
             yield "limits calls in flight, so warm-up, pacing and bursts have no effect; remove them"
@@ -104,17 +113,17 @@ def _counting_doubts(rule: CountingRule) -> Iterator[str]:
 def _caller_doubts(rule: FlowRule | ParamFlowRule) -> Iterator[str]:
     if "," in rule.limit_app:
         yield "limitApp names one caller, commas included; write a rule for each caller"
-    keyword = rule.limit_app.strip().lower()
+    keyword = unicodedata.normalize("NFKC", rule.limit_app).strip().rstrip(".").lower()
     if keyword in ("default", "other") and keyword != rule.limit_app:
         yield f'limitApp "{rule.limit_app}" is taken for the name of one caller; write "{keyword}"'
     if rule.flow_id is None:
         return
+    has_strategy = isinstance(rule, FlowRule) and rule.strategy is not Strategy.DIRECT
     needs = {
         "release a slot": rule.grade is Grade.CONCURRENCY,
         "send the caller's name": rule.limit_app != "default",
         "send the resource's name": rule.regex,
-        "send related calls or the call chain": isinstance(rule, FlowRule)
-        and rule.strategy is not Strategy.DIRECT,
+        "send related calls or the call chain": has_strategy,
     }
     if missing := [need for need, needed in needs.items() if needed]:
         yield (

@@ -39,6 +39,8 @@ def _diff_kind(kind: Kind, old: tuple[Rule, ...], new: tuple[Rule, ...]) -> list
     removed, added = dict(enumerate(old)), dict(enumerate(new))
     earlier: dict[int, Rule] = {}
     for key_of in _PAIRINGS:
+        if not (removed and added):
+            break
         waiting: dict[Hashable, deque[int]] = {}
         for position, rule in removed.items():
             if (key := key_of(rule)) is not None:

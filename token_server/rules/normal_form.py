@@ -17,6 +17,8 @@ TOO_MANY = f"holds more than {MAX_RULES:,} rules; split them between namespaces,
 
 M = TypeVar("M", bound=Model)
 
+_PLAIN = frozenset({str, int, bool, type(None)})
+
 
 def rule_set(rules: Iterable[Rule]) -> RuleSet:
     """Group `rules` by kind, keeping their order."""
@@ -48,6 +50,7 @@ def flow_id_faults(rules: Iterable[tuple[int, Rule]]) -> Iterable[Fault]:
                 yield Fault(message, rule.kind, index, rule.name, "clusterConfig.flowId")
 
 
+@full_collections_deferred()
 def to_normal_form(rules: RuleSet) -> dict[str, list[dict[str, Any]]]:
     """Write `rules` in plain JSON types, keyed by kind, with every default spelt out."""
     return {kind.value: [to_fields(rule) for rule in rules[kind]] for kind in Kind if kind in rules}
@@ -56,12 +59,13 @@ def to_normal_form(rules: RuleSet) -> dict[str, list[dict[str, Any]]]:
 def to_fields(model: Model) -> dict[str, Any]:
     """Write one rule, or one part of a rule, as the normal form does."""
     values = model.__dict__
-    return {name: _plain(values[attribute]) for attribute, name, _, _ in _layout(type(model))}
+    return {
+        name: value if type(value := values[attribute]) in _PLAIN else _plain(value)
+        for attribute, name, _, _ in _layout(type(model))
+    }
 
 
 def _plain(value: Any) -> Any:
-    if value is None or type(value) in (str, int, bool):
-        return value
     if isinstance(value, Enum):
         return value._value_
     if isinstance(value, float):
@@ -78,7 +82,12 @@ def from_normal_form(data: Mapping[str, Any]) -> RuleSet:
     Nothing is validated, so a check added later cannot lock anyone out of stored rules. Kinds and
     fields that this release does not know are passed over.
     """
-    return {kind: tuple(_load(MODELS[kind], rule) for rule in data[kind]) for kind in Kind if kind in data}
+    return {kind: tuple(from_fields(kind, rule) for rule in data[kind]) for kind in Kind if kind in data}
+
+
+def from_fields(kind: Kind, fields: Mapping[str, Any]) -> Rule:
+    """Load one rule, as `from_normal_form` does."""
+    return _load(MODELS[kind], fields)
 
 
 def _load(model: type[M], fields: Mapping[str, Any]) -> M:
@@ -138,5 +147,5 @@ def _layout(model: type[Model]) -> list[tuple[str, str, object, Callable[[Any], 
 
 def _scalar_loader(annotation: object) -> Callable[[Any], object] | None:
     if isinstance(annotation, type) and issubclass(annotation, float | Enum):
-        return annotation
+        return float if annotation is float else cache(annotation)  # Calling an enum is slow.
     return next(filter(None, map(_scalar_loader, get_args(annotation))), None)

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from token_server.rules.errors import RuleError
 from token_server.rules.models import Kind, RuleSet
-from token_server.rules.normal_form import check_rule_set, to_normal_form
+from token_server.rules.normal_form import check_rule_set
 from token_server.sources.errors import SourceError
 from token_server.sources.follower import Follower, SourceHealth
 from token_server.sources.location import Location
-
-__all__ = ["Feed", "SourceHealth", "Update"]
+from token_server.store.versions import digests_by_kind, pack_rules
 
 log = logging.getLogger("token_server")
 
@@ -29,6 +28,7 @@ class Update(NamedTuple):
     namespace: str
     rules: RuleSet  # Only the kinds that the sources hold. An empty tuple clears a kind.
     source: str
+    is_joined: bool  # From several sources.
 
 
 class Feed:
@@ -55,7 +55,8 @@ class Feed:
         self._published: dict[str, Mapping[str, str]] = {}
         self._refused: dict[Follower, tuple[RuleSet | None, float]] = {}
         self._groups: dict[str, list[Follower]] = {}
-        for follower in self._followers:
+        # By name, so that servers which list the same sources in another order publish the same.
+        for follower in sorted(self._followers, key=lambda follower: follower.name):
             self._groups.setdefault(follower.namespace, []).append(follower)
         for group in self._groups.values():
             _require_sole_writer(group)
@@ -109,8 +110,7 @@ class Feed:
         try:
             self._send(group, fresh=group)
         except RuleError:
-            local = [follower for follower in group if follower.is_local]
-            if local == group:
+            if all(follower.is_local for follower in group):
                 raise
             for follower in group:
                 self._offer(follower)
@@ -172,7 +172,7 @@ class Feed:
             joined = {kind: rules for kind, rules in joined.items() if not unread & {kind, None}}
         namespace = group[0].namespace
         if joined and joined != self._sent.get(namespace) and not self._closed:
-            self._on_update(Update(namespace, joined, _name(group)))
+            self._on_update(Update(namespace, joined, _name(group), is_joined=len(group) > 1))
             self._sent[namespace] = joined
         for follower in fresh:
             self._refused.pop(follower, None)
@@ -187,10 +187,7 @@ class Feed:
 
 
 def _is_among(rules: RuleSet, published: Mapping[str, str]) -> bool:
-    from token_server.store.versions import digest_of, pack_content  # A limiter never needs these.
-
-    form = to_normal_form(rules)
-    return all(published.get(kind) == digest_of(pack_content({kind: form[kind]})) for kind in form)
+    return digests_by_kind(pack_rules(rules)).items() <= published.items()
 
 
 def _name(group: list[Follower]) -> str:

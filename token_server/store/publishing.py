@@ -8,20 +8,22 @@ from typing import NamedTuple
 
 from token_server.rules.errors import RuleError
 from token_server.rules.models import RuleSet
-from token_server.rules.normal_form import MAX_RULES, to_normal_form
+from token_server.rules.normal_form import MAX_RULES
 from token_server.rules.values import printable
 from token_server.store.errors import Damaged, NoSuchVersion, StoreError, VersionConflict
 from token_server.store.versions import (
     KEPT_VERSIONS,
     Heads,
-    NormalForm,
+    Packed,
     Shelf,
     Stored,
     Version,
+    content_of,
     digest_of,
+    digests_by_kind,
     flow_ids,
     newest_intact,
-    pack_content,
+    pack_rules,
 )
 
 MAX_ATTEMPTS = 200
@@ -45,12 +47,6 @@ class SourceMark(NamedTuple):
     digests: dict[str, str]
     is_several: bool  # Then a change to one kind leaves the others, which other sources hold, alone.
 
-    @classmethod
-    def of(cls, source: str, form: NormalForm, is_several: bool = False) -> "SourceMark":
-        return cls(
-            source, {kind: digest_of(pack_content({kind: rules})) for kind, rules in form.items()}, is_several
-        )
-
     def kinds_to_replace(self, version: Version | None) -> set[str]:
         recorded = version.sources.get(self.source, {}) if version else {}
         changed = {kind for kind, digest in self.digests.items() if recorded.get(kind) != digest}
@@ -58,9 +54,8 @@ class SourceMark(NamedTuple):
 
     def added_to(self, sources: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
         others = [item for item in sources.items() if item[0] != self.source]
-        return dict(
-            [*others, (self.source, sources.get(self.source, {}) | self.digests)][-MAX_REMEMBERED_SOURCES:]
-        )
+        own = (self.source, sources.get(self.source, {}) | self.digests)
+        return dict([*others, own][-MAX_REMEMBERED_SOURCES:])
 
 
 def newest(shelf: Shelf, namespace: str) -> Stored | None:
@@ -72,11 +67,9 @@ def require(shelf: Shelf, namespace: str, number: int) -> Stored:
     if stored := shelf.get(namespace, number):
         return stored
     numbers = [version.number for version in shelf.history(namespace)]
-    kept = (
-        f"it has {numbers[-1]} to {numbers[0]} (the last {KEPT_VERSIONS} are kept)"
-        if numbers
-        else "it has none"
-    )
+    kept = "it has none"
+    if numbers:
+        kept = f"it has {numbers[-1]} to {numbers[0]} (the last {KEPT_VERSIONS} are kept)"
     raise NoSuchVersion(f"namespace {printable(namespace)} has no version {number}; {kept}")
 
 
@@ -95,12 +88,12 @@ def publish(
 
     No version is added if nothing changes or, given a `source`, if this is what it last published.
     """
-    form = to_normal_form(rules)
-    mark = SourceMark.of(source, form, several_sources) if source else None
+    packed = pack_rules(rules)
+    mark = SourceMark(source, digests_by_kind(packed), several_sources) if source else None
 
-    def merge(before: Stored | None) -> NormalForm:
-        kinds = mark.kinds_to_replace(before.version if before else None) if mark else form
-        return (before.normal_form() if before else {}) | {kind: form[kind] for kind in kinds}
+    def merge(before: Stored | None) -> Packed:
+        kinds = mark.kinds_to_replace(before.version if before else None) if mark else packed
+        return (before.packed() if before else {}) | {kind: packed[kind] for kind in kinds}
 
     return _commit(shelf, namespace, merge, author, message, if_version, mark, merges=True)
 
@@ -115,15 +108,15 @@ def roll_back(
     if_version: int | None = None,
 ) -> Published:
     """Publish an earlier version's content as a new version."""
-    form = require(shelf, namespace, number).normal_form()
+    packed = require(shelf, namespace, number).packed()
     message = message or f"rollback to version {number}"
-    return _commit(shelf, namespace, lambda _: form, author, message, if_version, None, merges=False)
+    return _commit(shelf, namespace, lambda _: packed, author, message, if_version, None, merges=False)
 
 
 def _commit(
     shelf: Shelf,
     namespace: str,
-    edit: Callable[[Stored | None], NormalForm],
+    edit: Callable[[Stored | None], Packed],
     author: str,
     message: str,
     if_version: int | None,
@@ -149,24 +142,25 @@ def _commit(
             )
         if before and is_whole and mark and not mark.kinds_to_replace(before.version):
             return Published(before, before)
-        form = edit(before)
-        if (count := sum(map(len, form.values()))) > MAX_RULES:
-            raise RuleError(
-                f"would hold {count:,} rules, and the most is {MAX_RULES:,}", f"namespace {namespace}"
-            )
-        content = pack_content(form)
+        packed = edit(before)
+        _require_room(namespace, packed)
+        content = content_of(packed)
         digest = digest_of(content)
         if before and is_whole and not mark and digest == before.version.digest:
             return Published(before, before)
-        _require_free_flow_ids(shelf, heads, namespace, form)
+        _require_free_flow_ids(shelf, heads, namespace, packed)
         sources = before.version.sources if before else {}
-        notes = (
+        version = Version(
+            namespace,
+            number + 1,
+            digest,
+            shelf.now(),
             _note(author),
             _note(message),
-            mark and mark.source,
-            mark.added_to(sources) if mark else sources,
+            source=mark.source if mark else None,
+            sources=mark.added_to(sources) if mark else sources,
         )
-        after = Stored(Version(namespace, number + 1, digest, shelf.now(), *notes), zlib.compress(content))
+        after = Stored(version, zlib.compress(content))
         if shelf.append(after, heads):
             return Published(before, after)
         time.sleep(random.uniform(0, min(0.1, 0.005 * attempt)))
@@ -177,11 +171,20 @@ def _note(text: str) -> str:
     return text[:MAX_NOTE_LENGTH].encode(errors="replace").decode()
 
 
-def _require_free_flow_ids(shelf: Shelf, heads: Heads, namespace: str, form: NormalForm) -> None:
-    wanted = flow_ids(form)
-    for other, head in heads.by_namespace.items():
-        stored = newest_intact(shelf, other, head) if wanted and other != namespace else None
-        if stored and (taken := wanted & stored.flow_ids()):
+def _require_room(namespace: str, packed: Packed) -> None:
+    if (count := sum(map(len, packed.values()))) > MAX_RULES:
+        raise RuleError(
+            f"would hold {count:,} rules, and the most is {MAX_RULES:,}", f"namespace {namespace}"
+        )
+
+
+def _require_free_flow_ids(shelf: Shelf, heads: Heads, namespace: str, packed: Packed) -> None:
+    others = {other: head for other, head in heads.by_namespace.items() if other != namespace}
+    if not (others and (wanted := flow_ids(packed))):
+        return
+    for other, head in others.items():
+        stored = newest_intact(shelf, other, head)
+        if stored and (taken := wanted & flow_ids(stored.packed())):
             kind, flow_id = min(taken)
             raise RuleError(
                 f"flowId {flow_id} of a {kind} rule is in use in namespace {other!r}. Java clients name a rule "

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Protocol
 
 import msgpack
 
+from token_server.rules.collector import full_collections_deferred
 from token_server.rules.enums import Kind
 from token_server.rules.models import Rule, RuleSet
-from token_server.rules.normal_form import from_normal_form
+from token_server.rules.normal_form import from_fields, to_normal_form
 from token_server.rules.values import printable
 from token_server.store.errors import Damaged, StoreError
 from token_server.store.keys import FORMAT
@@ -19,6 +20,9 @@ KEPT_VERSIONS = 100
 MAX_NAMESPACE_LENGTH = 200
 
 NormalForm = dict[str, list[dict[str, Any]]]
+# The normal form with each rule as MessagePack, in which rules can be copied and compared without decoding
+# them. One call that decoded them all would also keep other threads from deciding.
+Packed = dict[str, list[bytes]]
 
 
 class Head(NamedTuple):
@@ -68,37 +72,52 @@ class Stored(NamedTuple):
             raise Damaged(f"version {self.version.number} of the rules of {namespace} is damaged")
         return content
 
-    def normal_form(self) -> NormalForm:
-        return {
-            kind: [msgpack.unpackb(rule) for rule in rules] for kind, rules in _split(self.content()).items()
-        }
+    def packed(self) -> Packed:
+        return _split(self.content())
 
+    def normal_form(self) -> NormalForm:
+        return {kind: [msgpack.unpackb(rule) for rule in rules] for kind, rules in self.packed().items()}
+
+    @full_collections_deferred()
     def rules(self, known: dict[bytes, Rule] | None = None) -> RuleSet:
         """`known` carries rules from one version to the next, so that a small edit is quick to load."""
         known = {} if known is None else known
         rules: RuleSet = {}
         loaded: dict[bytes, Rule] = {}
-        packed = _split(self.content())
+        packed = self.packed()
         for kind in (kind for kind in Kind if kind in packed):
             name, of_kind = kind.encode(), []
             for rule in packed[kind]:
                 key = sha256(name + rule).digest()[:16]
-                loaded[key] = known.get(key) or from_normal_form({kind: [msgpack.unpackb(rule)]})[kind][0]
+                loaded[key] = known.get(key) or unpack_rule(kind, rule)
                 of_kind.append(loaded[key])
             rules[kind] = tuple(of_kind)
         known.clear()
         known.update(loaded)
         return rules
 
-    def flow_ids(self) -> set[tuple[str, int]]:
-        return flow_ids(self.normal_form())
+
+def unpack_rule(kind: Kind, packed: bytes) -> Rule:
+    return from_fields(kind, msgpack.unpackb(packed))
 
 
-def _split(content: bytes) -> dict[str, list[bytes]]:
-    """Each rule's own bytes. One call that decoded them all would keep other threads from deciding."""
+def pack_rules(rules: RuleSet) -> Packed:
+    return _pack(to_normal_form(rules))
+
+
+def pack_content(form: NormalForm) -> bytes:
+    return content_of(_pack(form))
+
+
+def _pack(form: NormalForm) -> Packed:
+    packer = msgpack.Packer()
+    return {kind: [packer.pack(rule) for rule in rules] for kind, rules in form.items()}
+
+
+def _split(content: bytes) -> Packed:
     unpacker = msgpack.Unpacker(max_buffer_size=0)
     unpacker.feed(content)
-    kinds: dict[str, list[bytes]] = {}
+    kinds: Packed = {}
     for _ in range(unpacker.read_map_header()):
         rules = kinds[unpacker.unpack()] = []
         for _ in range(unpacker.read_array_header()):
@@ -108,12 +127,11 @@ def _split(content: bytes) -> dict[str, list[bytes]]:
     return kinds
 
 
-def pack_content(form: NormalForm) -> bytes:
+def content_of(packed: Packed) -> bytes:
     packer = msgpack.Packer()
-    parts = [packer.pack_map_header(len(form))]
-    for kind in sorted(form):
-        parts += (packer.pack(kind), packer.pack_array_header(len(form[kind])))
-        parts += (packer.pack(rule) for rule in form[kind])
+    parts = [packer.pack_map_header(len(packed))]
+    for kind, rules in sorted(packed.items()):
+        parts += (packer.pack(kind), packer.pack_array_header(len(rules)), *rules)
     return b"".join(parts)
 
 
@@ -121,11 +139,15 @@ def digest_of(content: bytes) -> str:
     return sha256(content).hexdigest()[:20]
 
 
-def flow_ids(form: NormalForm) -> set[tuple[str, int]]:
+def digests_by_kind(packed: Packed) -> dict[str, str]:
+    return {kind: digest_of(content_of({kind: rules})) for kind, rules in packed.items()}
+
+
+def flow_ids(packed: Packed) -> set[tuple[str, int]]:
     return {
         (kind.value, flow_id)
         for kind in (Kind.FLOW, Kind.PARAM_FLOW)
-        for rule in form.get(kind, ())
+        for rule in map(msgpack.unpackb, packed.get(kind, ()))
         if rule["clusterMode"] and (flow_id := (rule["clusterConfig"] or {}).get("flowId"))
     }
 
@@ -138,12 +160,8 @@ def require_format(found: object) -> None:
 
 
 def check_namespace(name: str) -> str:
-    if (
-        not isinstance(name, str)
-        or not name.strip()
-        or not name.isprintable()
-        or len(name) > MAX_NAMESPACE_LENGTH
-    ):
+    is_text = isinstance(name, str) and name.strip() and name.isprintable()
+    if not is_text or len(name) > MAX_NAMESPACE_LENGTH:
         raise ValueError(f"namespace must be printable text of 1 to {MAX_NAMESPACE_LENGTH} characters")
     return name
 
