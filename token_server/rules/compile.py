@@ -34,13 +34,11 @@ def compile_rule(rule: LimitRule) -> Limit:
         subject = _apply_gateway_rule(limit, rule)
     else:
         limit.limit_app, limit.by_resource, limit.per_client = rule.limit_app, rule.regex, rule.per_client
-        subject = (
-            _apply_flow_rule(limit, rule) if isinstance(rule, FlowRule) else _apply_param_rule(limit, rule)
-        )
+        own = _apply_flow_rule(limit, rule) if isinstance(rule, FlowRule) else _apply_param_rule(limit, rule)
         limit.period, limit.timezone = rule.period, rule.timezone
         if rule.cluster_mode and rule.cluster_config:
             limit.buckets = rule.cluster_config.sample_count
-        subject = (rule.flow_id,) if rule.flow_id else (rule.resource, rule.regex, rule.limit_app, *subject)
+        subject = (rule.flow_id,) if rule.flow_id else (rule.resource, rule.regex, rule.limit_app, *own)
     limit.count, limit.burst = min(limit.count, MAX_TOKENS), min(limit.burst, MAX_TOKENS)
     limit.algorithm, shape = _choose_algorithm(limit, rule)
     limit.identity = _identity(

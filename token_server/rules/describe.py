@@ -22,8 +22,6 @@ from token_server.rules.models import (
 )
 from token_server.rules.values import printable
 
-__all__ = ["describe", "printable"]
-
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 _MAX_LISTED = 5
 _SOURCES = {
@@ -83,9 +81,8 @@ def _flow(rule: FlowRule) -> list[str]:
 
 def _param_flow(rule: ParamFlowRule) -> list[str]:
     amount = _amount(rule, rule.duration_in_sec)
-    clauses = [
-        f"{amount} for each value of argument {rule.param_idx}{_callers(rule.limit_app)} {_scope(rule)}"
-    ]
+    each = f"for each value of argument {rule.param_idx}"
+    clauses = [f"{amount} {each}{_callers(rule.limit_app)} {_scope(rule)}"]
     clauses += _burst(rule, rule.burst_count) + _pacing(rule, rule.max_queueing_time_ms)
     if rule.param_flow_item_list:
         clauses.append(_plural(len(rule.param_flow_item_list), "exception"))
@@ -120,12 +117,8 @@ def _callers(limit_app: str) -> str:
     return {"default": "", "other": " from each other caller"}.get(limit_app, f" from {limit_app}")
 
 
-def _is_cluster_wide(rule: CountingRule) -> bool:
-    return rule.cluster_mode and not (isinstance(rule, FlowRule) and rule.strategy is Strategy.RELATE)
-
-
 def _scope(rule: CountingRule) -> str:
-    if not _is_cluster_wide(rule):
+    if not rule.cluster_wide:
         return "in each process"
     if isinstance(rule, FlowRule | ParamFlowRule) and rule.per_client:
         return "per connected client, pooled across the cluster"
@@ -133,9 +126,8 @@ def _scope(rule: CountingRule) -> str:
 
 
 def _burst(rule: CountingRule, burst: int) -> list[str]:
-    return (
-        [f"with a burst of {burst:,} more"] if burst and rule.grade is Grade.RATE and not rule.paced else []
-    )
+    has_effect = burst and rule.grade is Grade.RATE and not rule.paced
+    return [f"with a burst of {burst:,} more"] if has_effect else []
 
 
 def _pacing(rule: CountingRule, wait_ms: int) -> list[str]:
@@ -148,7 +140,7 @@ def _cluster(rule: CountingRule) -> list[str]:
     clauses = []
     if isinstance(rule, FlowRule | ParamFlowRule) and rule.flow_id is not None:
         clauses.append(f"flowId {rule.flow_id}")
-    if _is_cluster_wide(rule) and rule.on_redis_failure is not OnRedisFailure.LOCAL:
+    if rule.cluster_wide and rule.on_redis_failure is not OnRedisFailure.LOCAL:
         verb = "allows" if rule.on_redis_failure is OnRedisFailure.ALLOW else "refuses"
         clauses.append(f"{verb} everything while Redis is away")
     return clauses

@@ -218,6 +218,5 @@ def show(value: object) -> str:
         return {True: "true", False: "false", None: "null"}[value]
     if isinstance(value, float) or (isinstance(value, int) and value.bit_length() < 200):
         return str(value)
-    return {dict: "an object", list: "a list", int: "a huge number"}.get(
-        type(value), f"a {type(value).__name__}"
-    )
+    names = {dict: "an object", list: "a list", int: "a huge number"}
+    return names.get(type(value), f"a {type(value).__name__}")

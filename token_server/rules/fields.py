@@ -13,6 +13,7 @@ MAX_WINDOW_SEC = 3653 * 86_400  # Ten years.
 MAX_WINDOW_MS = MAX_WINDOW_SEC * 1000
 MAX_INT64 = 2**63 - 1
 MAX_EXACT_FLOAT = 2**53
+MAX_PATTERN_LENGTH = 8192
 
 Conflict = tuple[str, str]  # A field's name in documents, and what is wrong with it.
 
@@ -115,21 +116,14 @@ def _known_timezone(name: str) -> str:
     return name
 
 
-MAX_PATTERN_LENGTH = 8192
-
-
 def pattern_conflicts(field: str, text: str, *, is_regex: bool = True) -> Iterator[Conflict]:
     if len(text) > MAX_PATTERN_LENGTH:
         yield field, f"is longer than {MAX_PATTERN_LENGTH:,} characters; split it between several patterns"
     elif is_regex:
-        yield from _regex_conflicts(field, text)
-
-
-def _regex_conflicts(field: str, text: str) -> Iterator[Conflict]:
-    try:
-        compile_pattern(text)
-    except ValueError as error:
-        yield field, str(error)
+        try:
+            compile_pattern(text)
+        except ValueError as error:
+            yield field, str(error)
 
 
 # Constraints come before validators, so that they reach the JSON Schema.

@@ -23,6 +23,7 @@ _NEVER_GATEWAY = {
     "clusterConfig",
 }
 _AUTHORITY = {"resource", "limitApp", "strategy", "regex", "shadow"}
+_COUNT_WORDS = ("limit", "max", "rate", "threshold", "qps", "count")
 _MAX_KEYS = 1000  # Far more than any real list uses, and each costs a search for near misses.
 
 
@@ -31,11 +32,8 @@ def infer_kind(rules: Iterable[dict[str, Any]]) -> Kind:
     samples: dict[str, Any] = {}
     for rule in rules:
         for key, value in rule.items():
-            if (
-                key not in samples
-                and len(samples) < _MAX_KEYS
-                and (value not in (None, "") or key == "count")
-            ):
+            is_set = value not in (None, "") or key == "count"
+            if is_set and key not in samples and len(samples) < _MAX_KEYS:
                 samples[key] = value
     meanings = {key: intended_field(key) for key in samples}
     fields = set(filter(None, meanings.values()))
@@ -60,6 +58,4 @@ def infer_kind(rules: Iterable[dict[str, Any]]) -> Kind:
 
 def _could_be_count(key: str, value: object) -> bool:
     is_number = type(value) in (int, float) or (isinstance(value, str) and value.replace(".", "").isdigit())
-    return is_number and any(
-        word in fold(key) for word in ("limit", "max", "rate", "threshold", "qps", "count")
-    )
+    return is_number and any(word in fold(key) for word in _COUNT_WORDS)

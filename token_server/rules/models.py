@@ -107,6 +107,11 @@ class CountingRule(_ResourceRule):
     shadow: bool = False
 
     @property
+    def cluster_wide(self) -> bool:
+        """Whether all nodes count together, which `cluster_mode` asks for but cannot always have."""
+        return self.cluster_mode
+
+    @property
     def paced(self) -> bool:
         """Whether calls are spaced evenly. As in Sentinel, a concurrency rule ignores its behaviour."""
         return self.grade is Grade.RATE and self.control_behavior is Behavior.PACE
@@ -174,6 +179,10 @@ class FlowRule(_QuotaRule):
     max_queueing_time_ms: Annotated[int, Field(ge=-(2**31), le=MAX_WINDOW_MS), INTEGRAL] = 500
 
     @property
+    def cluster_wide(self) -> bool:
+        return self.cluster_mode and self.strategy is not Strategy.RELATE
+
+    @property
     def paced(self) -> bool:
         return self.grade is Grade.RATE and self.control_behavior in (Behavior.PACE, Behavior.WARM_UP_PACE)
 
@@ -220,9 +229,8 @@ class ParamFlowRule(_QuotaRule):
     cluster_config: Annotated[ClusterConfig | None, AfterValidator(_no_fallback_unless_set)] = None
 
     def _conflicts(self) -> Iterator[Conflict]:
-        yield from self._quota_conflicts(
-            has_duration=self.duration_in_sec != 1, has_burst=self.burst_count > 0
-        )
+        has_duration, has_burst = self.duration_in_sec != 1, self.burst_count > 0
+        yield from self._quota_conflicts(has_duration=has_duration, has_burst=has_burst)
         yield from self._slowness_conflicts(self.duration_in_sec)
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from token_server.rules.patterns import re2_options
 from token_server.rules.values import printable
 
 log = logging.getLogger("token_server")
@@ -35,9 +36,8 @@ def _filters(regexes: Sequence[str], first: int) -> list[tuple[Any, int]]:
     """
     import re2
 
-    options = re2.Options()
-    options.log_errors = False
-    options.never_capture = options.dot_nl = True  # Or a line break would lead out of `/pool/.*`.
+    options = re2_options()
+    options.dot_nl = True  # Or a line break would lead out of `/pool/.*`.
     options.max_mem = MAX_PATTERN_BYTES
     together = re2.Filter()
     try:

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 # Java constructs that RE2 leaves out, by how the fragment that RE2 complains of begins.
 _UNSUPPORTED = {
@@ -23,14 +23,20 @@ def compile_pattern(text: str) -> Pattern:
 
     if "&&[" in text:  # RE2 would take Java's intersection for three more members of the class.
         raise ValueError("character classes cannot be intersected with &&; list the characters instead")
-    options = re2.Options()
-    options.log_errors = False
-    options.never_capture = True
     try:
-        pattern: Pattern = re2.compile(text, options)
+        pattern: Pattern = re2.compile(text, re2_options())
     except re2.error as error:
         raise ValueError(_explain(error.args[0])) from None
     return pattern
+
+
+def re2_options() -> Any:
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    options.never_capture = True
+    return options
 
 
 def _explain(complaint: bytes | str) -> str:

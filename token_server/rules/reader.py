@@ -17,8 +17,6 @@ from token_server.rules.models import CountingRule, Rule, RuleSet
 from token_server.rules.normal_form import MAX_RULES, TOO_MANY, flow_id_faults, to_fields
 from token_server.rules.spelling import closest, intended_field
 
-__all__ = ["MAX_BYTES", "KindUnknown", "is_keyed", "parse_document", "read_data", "read_document"]
-
 _KINDS = {fold(kind): kind for kind in Kind}
 _KIND_NAMES = ", ".join(Kind)
 _EMPTY = "is empty; to remove every rule of a kind, write [] and give the kind"
@@ -48,7 +46,11 @@ def parse_document(content: bytes | str, *, source: str) -> object:
 
 def is_keyed(data: object) -> bool:
     """Whether `data` is in our own form, an object keyed by kind, rather than one of Sentinel's."""
-    return isinstance(data, Mapping) and any(fold(str(key)) in _KINDS for key in data)
+    return isinstance(data, Mapping) and any(map(_is_kind, data))
+
+
+def _is_kind(key: object) -> bool:
+    return fold(str(key)) in _KINDS
 
 
 @full_collections_deferred()
@@ -97,18 +99,17 @@ def _parse_once(text: str) -> Any:
             return parse_json(text)
         except RuleError:
             # YAML can start like JSON. Broken JSON is never retried as YAML, which might misread it.
-            is_yaml = (
-                not text.lstrip().startswith(('"[', '"{')) if opening == '"' else not _has_json_marks(text)
-            )
-            if not is_yaml:
+            if not _may_be_yaml(text, opening):
                 raise
     from token_server.rules.yaml_text import parse_yaml
 
     return parse_yaml(text)
 
 
-def _has_json_marks(text: str) -> bool:
-    return any(mark in text for mark in ('":', '" :', "':", "//", "/*")) or ": " not in text
+def _may_be_yaml(text: str, opening: str) -> bool:
+    if opening == '"':
+        return not text.lstrip().startswith(('"[', '"{'))
+    return ": " in text and not any(mark in text for mark in ('":', '" :', "':", "//", "/*"))
 
 
 def _is_list(data: object) -> TypeGuard[Iterable[Any]]:
@@ -149,13 +150,11 @@ class _Reading:
 
     def _read_object(self, data: Mapping[Any, Any]) -> None:
         keyed = is_keyed(data)
-        holds_rules = (lambda key: fold(str(key)) in _KINDS) if keyed else (lambda key: key == "data")
-        document = expand(
-            {
-                key: self._take(value) if holds_rules(key) and _is_list(value) else value
-                for key, value in data.items()
-            }
-        )
+        fields = dict(data)
+        for key, value in data.items():
+            if (_is_kind(key) if keyed else key == "data") and _is_list(value):
+                fields[key] = self._take(value)
+        document = expand(fields)
         if not isinstance(document, dict):
             raise RuleError(_WRONG_SHAPE)
         if keyed:
@@ -177,18 +176,15 @@ class _Reading:
             elif kind in self._rules:
                 self._faults.append(Fault("appears twice; join the two lists", kind))
             elif self._kind not in (None, kind):
-                message = (
-                    f"is in a document that was to hold {self._kind} rules; leave the kind unset to read all"
-                )
-                self._faults.append(Fault(message, kind))
+                message = f"is in a document that was to hold {self._kind} rules"
+                self._faults.append(Fault(f"{message}; leave the kind unset to read all", kind))
             elif isinstance(value, list | Rule) or (value and isinstance(value, dict)):
                 self._rules[kind] = []
                 for index, entry in enumerate(value if isinstance(value, list) else [value]):
-                    self._add(kind, index, unwrap(entry) if isinstance(entry, dict) else entry, False)
+                    self._add(kind, index, _unwrapped(entry), sentinel_defaults=False)
             else:
-                self._faults.append(
-                    Fault(f"must be a list of rules, or [] for none (found {show(value)})", kind)
-                )
+                message = f"must be a list of rules, or [] for none (found {show(value)})"
+                self._faults.append(Fault(message, kind))
 
     def _check_stray_key(self, key: str, value: object) -> None:
         """Pass over notes and YAML anchors, but not over what looks like rules."""
@@ -197,26 +193,23 @@ class _Reading:
         first = value[0] if isinstance(value, list) and value else None
         if near := _near_kind(key):
             self._faults.append(Fault(f"is not a kind of rule; did you mean {near}?", field=key[:200]))
-        elif isinstance(first, dict | Model) or (isinstance(value, dict) and self._nests_rules(value)):
+        elif isinstance(first, dict | Model) or is_keyed(value):
             self._faults.append(Fault(f"is not a kind of rule; use one of {_KIND_NAMES}", field=key[:200]))
         elif fold(key) in ("clustermode", "shadow", "onredisfailure", "resource", "count", "timezone"):
             self._faults.append(Fault("would be ignored here; move it inside each rule", field=key))
 
-    @staticmethod
-    def _nests_rules(value: dict[str, Any]) -> bool:
-        return any(fold(key) in _KINDS for key in value)
-
     def _read_bare(self, entries: list[Any]) -> None:
         if not entries and self._kind is None:
             raise KindUnknown(f"is an empty list, so its kind cannot be inferred; give one of {_KIND_NAMES}")
-        entries = [unwrap(entry) if isinstance(entry, dict) else entry for entry in entries]
+        entries = list(map(_unwrapped, entries))
         kind = self._kind or infer_kind(entry for entry in entries if isinstance(entry, dict))
         if self._kind:
             self._rules[kind] = []
         for index, entry in enumerate(entries):
-            self._add(entry.kind if isinstance(entry, Rule) and not self._kind else kind, index, entry, True)
+            its_kind = entry.kind if isinstance(entry, Rule) and not self._kind else kind
+            self._add(its_kind, index, entry, sentinel_defaults=True)
 
-    def _add(self, kind: Kind, index: int, written: object, sentinel_defaults: bool) -> None:
+    def _add(self, kind: Kind, index: int, written: object, *, sentinel_defaults: bool) -> None:
         if not isinstance(written, dict):
             if not isinstance(written, Rule):
                 self._faults.append(Fault(f"must be an object (found {show(written)})", kind, index))
@@ -230,11 +223,14 @@ class _Reading:
             written = to_fields(written)
         entry = Entry(kind, written, sentinel_defaults=sentinel_defaults, cluster=self._cluster)
         if entry.rule is None:
-            self._faults += [
-                Fault(message, kind, index, entry.name, field) for field, message in entry.conflicts
-            ]
+            for field, message in entry.conflicts:
+                self._faults.append(Fault(message, kind, index, entry.name, field))
         else:
             self._rules.setdefault(kind, []).append((index, entry.rule))
+
+
+def _unwrapped(entry: object) -> object:
+    return unwrap(entry) if isinstance(entry, dict) else entry
 
 
 def _near_kind(key: str) -> str | None:

@@ -20,9 +20,8 @@ class EtcdSource(HttpSource):
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        self._key = base64.b64encode(
-            location.required("key", "the key that holds the rules").encode()
-        ).decode()
+        key = location.required("key", "the key that holds the rules")
+        self._key = base64.b64encode(key.encode()).decode()
         self._revision = 0
         self._token: dict[str, str] = {}
 

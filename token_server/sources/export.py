@@ -24,9 +24,7 @@ MAX_REPORTED = 100
 
 def open_exports(urls: Sequence[str], sources: Sequence[str], namespace: str) -> list["Export"]:
     """Refuse a key that has another use: the export would replace it, and its translation be read as rules."""
-    taken = dict.fromkeys(
-        (place for source in sources for place in _places(Location(source))), "a source of rules"
-    )
+    taken = {place: "a source of rules" for source in sources for place in _places(Location(source))}
     for location in map(Location, urls):
         places = _places(location)
         if use := next((taken[place] for place in places if place in taken), None):
@@ -42,15 +40,9 @@ def _places(location: Location) -> list[tuple[object, ...]]:
     if location.scheme not in ("redis", "rediss") or not location.text("key"):
         return []
     master = location.text("master")
-    return [
-        (
-            address.lower().replace("localhost:", "127.0.0.1:"),
-            master,
-            database_of(location),
-            location.text("key"),
-        )
-        for address in location.addresses(26379 if master else 6379)
-    ]
+    addresses = location.addresses(26379 if master else 6379)
+    within = (master, database_of(location), location.text("key"))
+    return [(address.lower().replace("localhost:", "127.0.0.1:"), *within) for address in addresses]
 
 
 class Export:

@@ -4,7 +4,7 @@ import os
 import stat
 import time
 
-from token_server.rules.reader import MAX_BYTES
+from token_server.rules.bounds import MAX_BYTES
 from token_server.sources.errors import SourceError
 from token_server.sources.location import Location
 from token_server.sources.source import Source

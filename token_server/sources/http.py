@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import httpx
 
-from token_server.rules.reader import MAX_BYTES
+from token_server.rules.bounds import MAX_BYTES
 from token_server.sources.errors import SourceError
 from token_server.sources.hangup import Hangup
 from token_server.sources.location import Location

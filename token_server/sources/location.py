@@ -73,9 +73,8 @@ class Location:
         pairs = [(option, value) for option, value in self.pairs if fold(option) != "interval"]
         shown = "&".join(sorted(self._shown(option, value) for option, value in pairs))
         hosts = ",".join(f"{host}:{port}" if port else host for host, port in self.hosts)
-        return printable(
-            f"{self.scheme}://{hosts}{_without_stray_secrets(self.path)}" + (f"?{shown}" if shown else "")
-        )
+        query = f"?{shown}" if shown else ""
+        return printable(f"{self.scheme}://{hosts}{_without_stray_secrets(self.path)}{query}")
 
     def _shown(self, option: str, value: str) -> str:
         if fold(option) not in self._known:  # It may be anything, such as a URL's signature.

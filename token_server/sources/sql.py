@@ -96,11 +96,9 @@ class SqlSource(Source):
         schema, _, name = self.location.text("table").rpartition(".")
         columns = {"id": "id", "api": "resource", "limit_qps": "count", "app_id": "limitApp"}
         labelled: list[sa.Label[Any]] = [sa.column(column).label(field) for column, field in columns.items()]
-        statement = sa.select(*labelled)
         table = sa.table(name, schema=schema or None)
-        return fetch_rows(
-            connection.execute(statement.select_from(table).order_by("id").limit(MAX_RULES + 1))
-        )
+        statement = sa.select(*labelled).select_from(table).order_by("id").limit(MAX_RULES + 1)
+        return fetch_rows(connection.execute(statement))
 
     def to_rule(self, row: Row) -> Row:
         """Nest the columns that belong in `clusterConfig`, which a flat row cannot do."""
@@ -150,9 +148,7 @@ class MysqlSource(SqlSource):
     options = ("table", "query", "password", "sslCa")
 
     def make_engine(self) -> sa.Engine:
-        settings: dict[str, object] = dict.fromkeys(
-            ("connect_timeout", "read_timeout", "write_timeout"), TIMEOUT
-        )
+        settings: dict[str, object] = {f"{step}_timeout": TIMEOUT for step in ("connect", "read", "write")}
         if authority := self.location.text("sslCa"):
             settings |= {"ssl_ca": authority, "ssl_verify_cert": True, "ssl_verify_identity": True}
         return sa.create_engine(self.url("mysql+pymysql", 3306), connect_args=settings, poolclass=sa.NullPool)

@@ -99,7 +99,7 @@ def _flow_or_param(rule: FlowRule | ParamFlowRule, fields: Fields) -> None:
     if rule.regex and fields["controlBehavior"] != Behavior.REJECT:
         raise _MeaningLost("a client drops a regex rule that warms up or paces")
     wrong_locally = _why_wrong_locally(rule)
-    if rule.cluster_mode and not (isinstance(rule, FlowRule) and rule.strategy is Strategy.RELATE):
+    if rule.cluster_wide:
         _require_reachable(rule)
         if wrong_locally:
             fields["clusterConfig"]["fallbackToLocalWhenFail"] = False

@@ -74,9 +74,8 @@ class DiskShelf:
 
     def put(self, stored: Stored) -> None:
         version = stored.version
-        self._write(
-            self._path(version.namespace, version.number), msgpack.packb([version.pack(), stored.body])
-        )
+        content = msgpack.packb([version.pack(), stored.body])
+        self._write(self._path(version.namespace, version.number), content)
         with self._errors():
             for path in _files(self._folder(version.namespace)):
                 if int(path.stem) <= version.number - KEPT_VERSIONS:
@@ -85,11 +84,8 @@ class DiskShelf:
     def set_aside(self, stored: Stored) -> Path:
         """Move a version that Redis has replaced to a file that `rules push` accepts."""
         version = stored.version
-        path = (
-            self.directory
-            / "set-aside"
-            / f"{_file_name(version.namespace)}-{version.number}-{version.digest}.json"
-        )
+        name = f"{_file_name(version.namespace)}-{version.number}-{version.digest}.json"
+        path = self.directory / "set-aside" / name
         self._write(path, json.dumps(stored.normal_form(), indent=2).encode())
         if (copy := self.get(version.namespace, version.number)) and copy.version.digest == version.digest:
             with self._errors():
@@ -170,10 +166,8 @@ def _files(folder: Path) -> list[Path]:
         stems = [name.removesuffix(SUFFIX) for name in os.listdir(folder) if name.endswith(SUFFIX)]
     except (FileNotFoundError, NotADirectoryError):
         return []
-    return [
-        folder / f"{number}{SUFFIX}"
-        for number in sorted(map(int, filter(str.isdecimal, stems)), reverse=True)
-    ]
+    numbers = sorted(map(int, filter(str.isdecimal, stems)), reverse=True)
+    return [folder / f"{number}{SUFFIX}" for number in numbers]
 
 
 def _read(path: Path) -> Stored | None:

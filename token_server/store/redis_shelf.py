@@ -26,18 +26,15 @@ class RedisShelf:
         return float(seconds + microseconds / 1e6)
 
     def heads(self) -> Heads:
-        index = {
-            field.decode(): value.decode() for field, value in self._call("HGETALL", self._keys.index).items()
-        }
+        fields = self._call("HGETALL", self._keys.index)
+        index = {field.decode(): value.decode() for field, value in fields.items()}
         require_format(int(index.get("format", FORMAT)))
-        heads = {
-            field.removeprefix(_HEAD): value.split(":")
-            for field, value in index.items()
-            if field.startswith(_HEAD)
-        }
-        return Heads(
-            index.get("revision", "0"), {name: Head(int(head[0]), head[1]) for name, head in heads.items()}
-        )
+        heads = {}
+        for field, value in index.items():
+            if field.startswith(_HEAD):
+                number, digest = value.split(":")
+                heads[field.removeprefix(_HEAD)] = Head(int(number), digest)
+        return Heads(index.get("revision", "0"), heads)
 
     def history(self, namespace: str) -> list[Version]:
         key, versions = self._keys.versions(namespace), []

@@ -33,8 +33,10 @@ class Replica:
 
     def load_mirror(self) -> None:
         with self.using_mirror() as mirror:
-            for namespace, head in (mirror.heads().by_namespace if mirror else {}).items():
-                if mirror and self._follows(namespace) and (stored := mirror.get(namespace, head.number)):
+            if mirror is None:
+                return
+            for namespace, head in mirror.heads().by_namespace.items():
+                if self._follows(namespace) and (stored := mirror.get(namespace, head.number)):
                     if self._namespace is None:  # A limiter's copy may be ancient, and refills nothing.
                         self._hold(stored)
                     self._adopt(stored)
