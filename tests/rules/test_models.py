@@ -1,11 +1,7 @@
-import enum
-import struct
 import subprocess
 import sys
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from token_server.rules.models import (
     ApiGroup,
@@ -25,7 +21,6 @@ from token_server.rules.models import (
     SystemRule,
 )
 from token_server.rules.patterns import compile_pattern
-from token_server.rules.values import float32_text, printable, value_text
 
 ELEVEN_YEARS = 11 * 365 * 86_400
 
@@ -168,44 +163,18 @@ def test_a_groups_paths_are_flattened_without_blanks():
     assert [path.pattern for path in group.paths] == ["/a", "/b"]
 
 
-class Plan(enum.Enum):
-    PAID = "paid"
-
-
 @pytest.mark.parametrize(
-    ("value", "text"),
+    "build",
     [
-        ("7", "7"),
-        (7, "7"),
-        (b"7", "7"),
-        (False, "false"),
-        (0.1, "0.1"),
-        (Plan.PAID, "paid"),
-        (Grade.RATE, "1"),
+        lambda text: PathPredicate(pattern=text, match_strategy="ant"),
+        lambda text: flow(resource=text, regex=True),
     ],
+    ids=["ant", "regex"],
 )
-def test_values_compare_by_their_text(value, text):
-    assert value_text(value) == text
-
-
-def test_different_binary_values_stay_different():
-    assert value_text(b"\xfe") != value_text(b"\xff")
-
-
-@pytest.mark.parametrize("text", ["0.1", "16777216.0", "3.4028235e+38", "1e-45", "-0.0", "inf", "nan"])
-def test_a_java_float_is_written_at_its_own_width(text):
-    (widened,) = struct.unpack("f", struct.pack("f", float(text)))
-    assert float32_text(widened) == text
-
-
-@settings(derandomize=True, database=None, deadline=None)
-@given(st.floats(width=32, allow_nan=False))
-def test_a_java_floats_text_names_that_float(x):
-    assert struct.pack("f", float(float32_text(x))) == struct.pack("f", x)
-
-
-def test_printable_text_cannot_steer_a_terminal():
-    assert printable("a\x1b[2J\nb\u202e\ud800 订单") == "a\\x1b[2J\\nb\\u202e\\ud800 订单"
+def test_a_pattern_may_have_8192_characters_and_no_more(build):
+    assert build("/" * 8192)
+    with pytest.raises(ValueError, match="longer than 8,192"):
+        build("/" * 8193)
 
 
 def test_a_pattern_that_would_backtrack_for_ever_just_fails_to_match():

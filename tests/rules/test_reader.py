@@ -181,9 +181,8 @@ def test_a_bad_cluster_config_matters_only_in_cluster_mode(config):
 def test_all_that_the_java_classes_write_is_accepted():
     config = {"flowId": 3, "strategy": 0, "acquireRefuseStrategy": 0, "clientOfflineTime": 2000}
     config |= {"resourceTimeout": 2000, "resourceTimeoutStrategy": 0}
-    assert (
-        only([RULE | {"id": None, "regex": False, "clusterMode": True, "clusterConfig": config}]).flow_id == 3
-    )
+    written = RULE | {"id": None, "regex": False, "clusterMode": True, "clusterConfig": config}
+    assert only([written]).flow_id == 3
 
 
 @pytest.mark.parametrize(

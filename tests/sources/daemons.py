@@ -98,18 +98,8 @@ class Postgres(Daemon):
         self.run(self._programs + "initdb", "--no-sync", "--no-locale", "--encoding=UTF8", *login, "data")
 
     def command(self):
-        return [
-            self._programs + "postgres",
-            "-D",
-            "data",
-            "-F",
-            "-h",
-            LOOPBACK,
-            "-p",
-            str(self.port),
-            "-k",
-            "",
-        ]
+        listen = ["-h", LOOPBACK, "-p", str(self.port), "-k", ""]
+        return [self._programs + "postgres", "-D", "data", "-F", *listen]
 
     def answers(self):
         return self.sql("SELECT 1")
@@ -136,10 +126,8 @@ class Mariadb(Daemon):
         super().__init__()
 
     def prepare(self):
-        root_login = "--auth-root-authentication-method=normal"
-        self.run(
-            "mariadb-install-db", "--no-defaults", self._data(), "--skip-test-db", root_login, *self.SMALL
-        )
+        options = ["--skip-test-db", "--auth-root-authentication-method=normal", *self.SMALL]
+        self.run("mariadb-install-db", "--no-defaults", self._data(), *options)
 
     def _data(self):
         return f"--datadir={self.directory}/data"

@@ -5,6 +5,7 @@ import logging
 import threading
 
 from tests.support.programs import wait_until
+from tests.support.token_server import run_command
 from token_server.rules.models import Kind
 from token_server.sources.feed import Feed
 
@@ -18,6 +19,16 @@ def document(**counts):
 
 def counts_of(rules, kind=Kind.FLOW):
     return {rule.resource: rule.count for rule in rules[kind]} if kind in rules else None
+
+
+def rules_command(redis_server, *arguments):
+    done = run_command("rules", *arguments, "--redis", redis_server.url)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def history(redis_server):
+    return json.loads(rules_command(redis_server, "history", "--json"))
 
 
 def source_threads():

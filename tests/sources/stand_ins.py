@@ -150,10 +150,9 @@ class Nacos2(StandIn):
 
     def answer(self, request):
         if request.path == self.login_path:
-            is_right = request.fields == {"username": "me", "password": PASSWORD}
-            return (
-                (200, {"accessToken": self.token, "tokenTtl": 18000}) if is_right else (403, "unknown user!")
-            )
+            if request.fields != {"username": "me", "password": PASSWORD}:
+                return 403, "unknown user!"
+            return 200, {"accessToken": self.token, "tokenTtl": 18000}
         if not request.path.startswith(self.login_path[: len("/nacos/v1")]):
             return 404, {"status": 404, "error": "Not Found"}
         if request.headers["Authorization"] != f"Bearer {self.token}":
@@ -162,9 +161,8 @@ class Nacos2(StandIn):
 
     def answer_client(self, request):
         if request.path == "/nacos/v1/cs/configs/listener":
-            data_id, group, md5, tenant = (
-                request.fields["Listening-Configs"].removesuffix("\x01").split("\x02")
-            )
+            entry = request.fields["Listening-Configs"].removesuffix("\x01")
+            data_id, group, md5, tenant = entry.split("\x02")
             if request.headers["Long-Pulling-Timeout"]:
                 self.hold_until(lambda: md5 != self.md5)
             return 200, quote(f"{data_id}\x02{group}\x02{tenant}\x01") if md5 != self.md5 else ""

@@ -33,10 +33,8 @@ def test_sources_are_joined_into_one_update_for_each_namespace(follow, write, tm
     )
     shop, web = following.updates
     assert (shop.namespace, shop.source) == ("shop", f"{tmp_path / 'a'}, {tmp_path / 'b'}")
-    assert (counts_of(shop.rules), counts_of(shop.rules, Kind.DEGRADE)) == (
-        {"orders": 1, "cart": 2},
-        {"pay": 5},
-    )
+    assert counts_of(shop.rules) == {"orders": 1, "cart": 2}
+    assert counts_of(shop.rules, Kind.DEGRADE) == {"pay": 5}
     assert (web.namespace, list(web.rules), counts_of(web.rules)) == ("web", [Kind.FLOW], {"search": 3})
     assert following.feed.health()[1].kinds == (Kind.FLOW, Kind.DEGRADE)
 

@@ -89,9 +89,8 @@ def test_the_example_gets_a_pushed_rule_is_limited_and_outlives_the_server(
 def test_a_stock_client_loads_every_rule_that_is_exported(redis_server, start_shop):
     local = {"count": 10, "clusterMode": False}
     kept = [
-        flow_rule(
-            2**60, 0.2, resource="a", controlBehavior=2
-        ),  # As written, it would lose the whole document.
+        # As written, the first would lose the whole document.
+        flow_rule(2**60, 0.2, resource="a", controlBehavior=2),
         flow_rule(2, 10, resource="b", shadow=True, cluster={"windowIntervalMs": 5000}),
         flow_rule(3, 10, resource="c", strategy=1, refResource="a"),
         {"resource": "d.*", "regex": True, "grade": 0, "controlBehavior": 2, **local},

@@ -5,10 +5,10 @@ import signal
 import pytest
 
 from tests.sources.daemons import Postgres
-from tests.sources.following import QUOTED_PASSWORD, counts_of, document
+from tests.sources.following import QUOTED_PASSWORD, counts_of, document, history, rules_command
 from tests.support.documents import flow_rule
 from tests.support.programs import wait_until
-from tests.support.token_server import PATIENT, run_command
+from tests.support.token_server import PATIENT
 from tests.support.wire import Status
 from token_server.rules.models import Kind
 from token_server.rules.normal_form import to_normal_form
@@ -272,24 +272,19 @@ def test_an_edit_made_during_an_outage_is_written_after_it(postgres, servers):
 def test_a_push_and_its_rollback_reach_the_table_through_two_servers(
     postgres, redis_server, start_server, tmp_path
 ):
-    def rules_command(*arguments):
-        done = run_command("rules", *arguments, "--redis", redis_server.url)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
     def wait_for_versions(count):
-        wait_until(lambda: len(json.loads(rules_command("history", "--json"))) >= count, 60)
+        wait_until(lambda: len(history(redis_server)) >= count, 60)
 
     source = f"{postgres.url}?app=shop&cluster=true&write=true&interval=0.1"
     servers = [start_server("--redis", redis_server.url, "--rules", source, *PATIENT) for _ in range(2)]
     before = rows(postgres)
     wait_for_versions(1)
     (tmp_path / "edit.json").write_text(json.dumps([flow_rule(1, 0, resource="orders")]))
-    rules_command("push", tmp_path / "edit.json")
+    rules_command(redis_server, "push", tmp_path / "edit.json")
     wait_for_versions(3)
     assert rows(postgres, "id <= 3") == [(1, "orders", 0, 0), (2, "orders", 0, 0), (3, "cart", 5, 1)]
 
-    rules_command("rollback", 1)
+    rules_command(redis_server, "rollback", 1)
     wait_for_versions(5)
     assert rows(postgres) == before
     postgres.sql(f"UPDATE {RULES} SET count = 0 WHERE id = 3")
@@ -297,7 +292,7 @@ def test_a_push_and_its_rollback_reach_the_table_through_two_servers(
         client = server.connect()
         wait_until(lambda client=client: client.flow(3).status is Status.BLOCKED, interval=0.5)
         assert "not written back" not in server.log
-    assert len(json.loads(rules_command("history", "--json"))) == 6
+    assert len(history(redis_server)) == 6
 
 
 def test_a_server_started_without_redis_writes_no_older_push_over_the_table(
@@ -308,7 +303,7 @@ def test_a_server_started_without_redis_writes_no_older_push_over_the_table(
     server.wait_for_log("at version 1")
     server.stop()
     (tmp_path / "edit.json").write_text(document(orders=20, cart=5))
-    assert run_command("rules", "push", tmp_path / "edit.json", "--redis", redis_server.url).returncode == 0
+    rules_command(redis_server, "push", tmp_path / "edit.json")
     redis_server.client().save()
     redis_server.kill()
     postgres.sql(f"UPDATE {RULES} SET count = 6 WHERE id = 3")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.sources.following import PASSWORD, QUOTED_PASSWORD
+from tests.sources.following import PASSWORD, QUOTED_PASSWORD, history, rules_command
 from tests.support.documents import flow_rule
 from tests.support.programs import wait_until
 from tests.support.token_server import PATIENT, run_command
@@ -16,22 +16,12 @@ def hourly(count):
     return json.dumps([flow_rule(7, count, durationInSec=3600)])
 
 
-def rules_command(redis_server, *arguments):
-    done = run_command("rules", *arguments, "--redis", redis_server.url)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def wait_for_count(redis_server, count):
     def is_stored():
         shown = run_command("rules", "show", "--json", "--redis", redis_server.url).stdout
         return shown and [rule["count"] for rule in json.loads(shown).get("flow", [])] == [count]
 
     wait_until(is_stored, 60)
-
-
-def history(redis_server):
-    return json.loads(rules_command(redis_server, "history", "--json"))
 
 
 def test_two_servers_on_one_source_make_one_version_for_each_change(start_redis, start_server):

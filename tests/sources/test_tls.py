@@ -39,9 +39,8 @@ def test_https_needs_a_trusted_certificate(follow, certificate, monkeypatch):
 def test_rediss_needs_a_trusted_certificate(follow, certificate, start_redis):
     port = free_port()
     files = ("--tls-cert-file", certificate, "--tls-key-file", certificate)
-    start_redis("--tls-port", port, "--tls-auth-clients", "no", *files).client().set(
-        "rules", document(orders=1)
-    )
+    server = start_redis("--tls-port", port, "--tls-auth-clients", "no", *files)
+    server.client().set("rules", document(orders=1))
     url = f"rediss://{LOOPBACK}:{port}?key=rules"
     follow(url).wait_for_error("CERTIFICATE_VERIFY_FAILED")
     follow(f"{url}&sslCaCerts={certificate}").wait_for(orders=1)
