@@ -26,7 +26,7 @@ RULES = {
         one_at_a_time("watched"),
     ],
     "param-flow": [{"resource": "login", "paramIdx": 0, "count": 1, "durationInSec": 3600}],
-    "authority": [{"resource": "private", "limitApp": "billing"}],
+    "authority": [{"resource": "private", "limitApp": "billing,账单"}],
     "degrade": [breaker("watched")],
     "gw-api-group": [group("pool", "/pool/**"), group("shut", "/shut")],
     "gw-flow": [
@@ -68,9 +68,8 @@ def check(client, options, uri="/", **headers):
 
 def posted(resource, *headers):
     body = json.dumps({"resource": resource})
-    return "\r\n".join(
-        [f"POST {BASE}/acquire HTTP/1.1", *headers, f"Content-Length: {len(body)}", "", body]
-    ).encode()
+    lines = [f"POST {BASE}/acquire HTTP/1.1", *headers, f"Content-Length: {len(body)}", "", body]
+    return "\r\n".join(lines).encode()
 
 
 def exchange(server, *parts):
@@ -194,9 +193,11 @@ def test_the_gateway_counts_the_client_that_the_proxy_names(client):
     assert [answer.status_code for answer in answers] == [200, 200, 429]
 
 
-def test_the_gateway_takes_the_origin_from_the_header_that_it_is_told(client):
-    assert check(client, "route=private&origin_header=X-App", **{"X-App": "billing"}).status_code == 200
-    assert check(client, "route=private", **{"X-App": "billing"}).status_code == 403
+@pytest.mark.parametrize("origin", ["billing", "账单"])
+def test_the_gateway_takes_the_origin_from_the_header_that_it_is_told(client, origin):
+    header = {"X-App": origin.encode()}
+    assert check(client, "route=private&origin_header=X-App", **header).status_code == 200
+    assert check(client, "route=private", **header).status_code == 403
 
 
 def test_under_envoys_prefix_the_caller_chooses_no_option(client):

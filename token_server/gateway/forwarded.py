@@ -14,7 +14,7 @@ _SCHEME_AND_HOST = re.compile(rb"\A[a-zA-Z][\w+.-]*://[^/?]*")
 
 
 class ForwardedRequest(Request):
-    """Raises ValueError for a `target` that is no path, or when a rule needs one and there is none."""
+    """With no `target`, it raises ValueError once a rule needs the path or the query."""
 
     __slots__ = ("_hosts", "_raw_path")
 

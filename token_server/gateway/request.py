@@ -43,15 +43,10 @@ class Request:
         self._peer = peer
         self._proxies = proxies
 
-    @property
-    def client_ip(self) -> str:
-        forwarded_for = self._header_values("x-forwarded-for") if self._proxies else ()
-        return self._proxies.client_of(self._peer, forwarded_for)
-
     def header(self, name: str) -> str | None:
-        """The first value of a header, whatever the letter case of its name."""
+        """The first value of a header, as UTF-8, whatever the letter case of its name."""
         values = self._header_values(name)
-        return values[0].decode("latin-1") if values else None
+        return values[0].decode(errors="replace") if values else None
 
     def path_readings(self) -> Sequence[str]:
         own = readings(self._path)
@@ -64,7 +59,8 @@ class Request:
         """
         source, name = item.parse_strategy, item.field_name or ""
         if source is ParamSource.CLIENT_IP:
-            values = [self.client_ip.encode()]
+            forwarded_for = self._header_values("x-forwarded-for") if self._proxies else ()
+            values = [self._proxies.client_of(self._peer, forwarded_for).encode()]
         elif source is ParamSource.HOST or (source is ParamSource.HEADER and name.lower() == "host"):
             return self._hosts_for(item)
         elif source is ParamSource.HEADER:
