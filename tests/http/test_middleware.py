@@ -79,11 +79,8 @@ def test_an_application_mounted_under_a_prefix_keeps_its_routes_and_groups(make_
 )
 def test_each_value_has_its_own_count(make_app, item, first, same, other):
     app = make_app({"gw-flow": [hourly("/users/me", 1, paramItem=item)]})
-    assert [call(app, "/users/me", headers=each).status_code for each in (first, same, other)] == [
-        200,
-        429,
-        200,
-    ]
+    answers = [call(app, "/users/me", headers=each) for each in (first, same, other)]
+    assert [answer.status_code for answer in answers] == [200, 429, 200]
 
 
 def test_repeating_a_parameter_does_not_dodge_its_limit(make_app):
@@ -103,9 +100,8 @@ def test_forwarded_for_counts_only_from_a_trusted_proxy(make_app, trusted, secon
 
 def test_a_breaker_opens_on_5xx_and_closes_after_recovery(make_app, clock):
     app = make_app({"degrade": [breaker("/users/me")]})
-    assert (
-        statuses(app, *["/users/me?status=404"] * 3, *["/users/me?status=502"] * 2) == [404] * 3 + [502] * 2
-    )
+    assert statuses(app, *["/users/me?status=404"] * 3) == [404] * 3
+    assert statuses(app, *["/users/me?status=502"] * 2) == [502] * 2
     refused = call(app, "/users/me")
     assert (refused.status_code, refused.headers["Retry-After"]) == (503, "10")
     clock.advance(10)

@@ -70,7 +70,6 @@ def test_a_request_that_never_finishes_is_cut_off_while_others_are_served(start_
         new_connections() as client,
     ):
         slow.sendall(b"POST /v1/namespaces/default/acquire HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
-        assert client.post(
-            f"{server.http_url}/v1/namespaces/default/acquire", json={"resource": "a"}
-        ).is_success
+        answer = client.post(f"{server.http_url}/v1/namespaces/default/acquire", json={"resource": "a"})
+        assert answer.is_success
         assert slow.recv(1) == b""

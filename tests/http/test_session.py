@@ -106,8 +106,12 @@ PIECES = [
     b"CONNECT a:1 HTTP/1.1\r\n",
     b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
     b"GET /a HTTP/1.1\r\n",
+    b"\r\n",
+    b"0\r\n",
+    b"Upgrade: a\r\n",
+    b"Connection: upgrade\r\n",
+    b"Content-Length: 00001 \r\n",
 ]
-PIECES += [b"\r\n", b"0\r\n", b"Upgrade: a\r\n", b"Connection: upgrade\r\n", b"Content-Length: 00001 \r\n"]
 
 
 @given(st.lists(st.sampled_from(PIECES) | st.binary(max_size=4)), st.integers(1, 200))

@@ -59,16 +59,16 @@ class LimiterMiddleware:
             return await self.app(scope, receive, send)
         if self._find_route is None:
             self._find_route = _route_finder(self.app, scope)
-        root, path, client = self._own_root or scope.get("root_path", ""), scope["path"], scope.get("client")
+        root, path = self._own_root or scope.get("root_path", ""), scope["path"]
         if root and (path + "/").startswith(root + "/"):
             path = path[len(root) :]
-        peer = client[0] if client else ""
+        peer = client[0] if (client := scope.get("client")) else ""
         request = Request(root, path, scope.get("query_string", b""), scope["headers"], peer, self._proxies)
         route = self._find_route(scope, path)
         origin = routes.checked_name("origin", self._origin_of(scope)) if self._origin_of else None
         try:
-            # A WebSocket's life is no response time, so only its handshake is checked.
             target, call = checks_for(request, route, origin, inbound=True)
+            # A WebSocket's life is no response time, so only its handshake is checked.
             decision, admission = await self._passage.admit_async(target, call, is_http)
         except Uncountable as error:
             return await _respond(problem(400, str(error)), scope, send)
@@ -88,9 +88,9 @@ class LimiterMiddleware:
         answer = self._on_blocked(scope, decision)
         if inspect.isawaitable(answer):
             answer = await answer
-        return await (
-            _respond(answer, scope, send) if isinstance(answer, Response) else answer(scope, receive, send)
-        )
+        if isinstance(answer, Response):
+            return await _respond(answer, scope, send)
+        return await answer(scope, receive, send)
 
 
 def _own_root(app: App) -> str | None:

@@ -10,7 +10,7 @@ from django.urls import Resolver404, resolve
 from django.utils.translation import get_language_from_path, override
 
 from token_server.gateway.checks import Route
-from token_server.integrations.routes import spellings
+from token_server.integrations.templates import spellings
 
 
 def find_route(_: object, path: str) -> Route:

@@ -98,8 +98,7 @@ def _provider(source: object) -> Any:
 
     if not callable(source):
         return Depends(constant)
-    parameters = list(inspect.signature(source).parameters.values())
-    if len(parameters) != 1 or not parameters[0].annotation is parameters[0].default is parameters[0].empty:
+    if not _has_one_plain_parameter(source):
         return Depends(source)
 
     # FastAPI would take the parameter of `lambda request: ...` from the query, where callers can forge it.
@@ -108,6 +107,13 @@ def _provider(source: object) -> Any:
         return await result if inspect.isawaitable(result) else result
 
     return Depends(from_request)
+
+
+def _has_one_plain_parameter(function: Dependency) -> bool:
+    match list(inspect.signature(function).parameters.values()):
+        case [only]:
+            return only.annotation is only.empty and only.default is only.empty
+    return False
 
 
 async def _respond(_: HTTPConnection, error: Refused) -> Response:

@@ -1,19 +1,17 @@
 """Name a request's route before the framework has routed it."""
 
-import re
 import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import Any, TypeVar
 
 from token_server.gateway.checks import Route
 from token_server.gateway.paths import normalise
+from token_server.integrations.templates import spellings
 
 MAX_WRAPPERS = 32
 
 # The attributes under which middleware, by custom, keeps what it wraps.
 _INNER = ("__self__", "app", "application", "wsgi_app", "__wrapped__")
-_PARAMETER = re.compile(r"<(?:[^<>]*:)?(\w+)>|\{(\w+)(?::\w+)?\}")
 
 Raw = TypeVar("Raw")  # An ASGI scope, or a WSGI environ.
 RouteFinder = Callable[[Raw, str], Route]  # It is given the path too, decoded and without its root.
@@ -31,13 +29,6 @@ def _layers(app: object) -> Iterator[object]:
         yield app
         if (app := next((getattr(app, name) for name in _INNER if hasattr(app, name)), None)) is None:
             return
-
-
-@lru_cache(maxsize=4096)
-def spellings(template: str, *others: str) -> Route:
-    """`/users/{id}` in every framework, and then the template as the framework itself has it."""
-    name = _PARAMETER.sub(lambda parameter: f"{{{parameter[1] or parameter[2]}}}", template)
-    return tuple(dict.fromkeys(each for each in (name, template, *others) if each))
 
 
 def by_function(function: Callable[[Raw], str | None]) -> RouteFinder[Raw]:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from starlette.routing import Host, Match, Mount
 
 from token_server.gateway.checks import Route
-from token_server.integrations.routes import spellings, unwrap
+from token_server.integrations.routes import unwrap
+from token_server.integrations.templates import spellings
 
 REREAD_SECONDS = 5.0  # An application may add routes as it runs, so a miss reads them again, this rarely.
 
@@ -21,7 +22,7 @@ class Candidate(NamedTuple):
     route: Route
     regex: re.Pattern[str] | None = None
     methods: set[str] | None = None
-    scope_type: str | None = None
+    scope_type: str | None = None  # None for a mount, which takes any.
     host: Host | None = None
     inner: Table | None = None
 
@@ -91,9 +92,8 @@ def _candidate(position: int, original: Any, route: Any, prefix: str) -> Candida
         return None
     path = prefix + route.path
     if isinstance(original, Mount):
-        return Candidate(
-            position, spellings(path + "/{path}"), route.path_regex, inner=_inner_table(route, path)
-        )
+        inner = _inner_table(route, path)
+        return Candidate(position, spellings(path + "/{path}"), route.path_regex, inner=inner)
     scope_type = "http" if hasattr(original, "methods") else "websocket"
     return Candidate(position, spellings(path), route.path_regex, getattr(route, "methods", None), scope_type)
 

@@ -126,14 +126,15 @@ class _Head:
         self, status: str, headers: list[tuple[str, str]], /, *error: Any, **named: Any
     ) -> Any:
         self.failed = int(status[:3]) >= FIRST_ERROR_STATUS
-        self.length = next(
-            (int(value) for name, value in headers if name.lower() == "content-length"), math.inf
-        )
+        lengths = (int(value) for name, value in headers if name.lower() == "content-length")
+        self.length = next(lengths, math.inf)
         return self._start_response(status, headers, *error, **named)
 
 
 def _is_failure(error: BaseException) -> bool | None:
-    return not isinstance(error, Blocked) if isinstance(error, Exception) else None
+    if not isinstance(error, Exception):
+        return None  # A worker's exit says nothing of the resource's health.
+    return not isinstance(error, Blocked)
 
 
 def _route_finder(app: WSGIApplication) -> routes.RouteFinder[WSGIEnvironment]:

@@ -1,19 +1,16 @@
 """Decisions over HTTP: `acquire`, and the forward-auth check for proxies."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
-from urllib.parse import parse_qsl, unquote
 from weakref import WeakSet
 
 from token_server.engine.admission import Admission
 from token_server.engine.decision import Decision
 from token_server.engine.gate import Call
 from token_server.engine.rulebook import Plan, Rulebook
-from token_server.gateway.checks import Route, checks_for
-from token_server.gateway.forwarded import ForwardedRequest, origin_form
+from token_server.gateway.checks import checks_for
+from token_server.gateway.forwarded import ForwardedRequest
 from token_server.gateway.proxies import LOOPBACK, TrustedProxies
 from token_server.gateway.request import Uncountable
 from token_server.gateway.responses import Response, problem, refusal
@@ -21,6 +18,7 @@ from token_server.node.node import Node
 from token_server.rules.values import printable
 from token_server.server.connection import Connection, Session
 from token_server.server.http_acquire import encode_decision, read_call
+from token_server.server.http_endpoints import Endpoint, read_endpoint
 from token_server.server.http_session import HttpSession, Message, Turn, encode
 from token_server.server.pump import Pump
 
@@ -31,27 +29,13 @@ MAX_REMEMBERED, MAX_REMEMBERED_BYTES = 4096, 256
 MAX_WARNINGS = 1000
 FEW_VALUES = 16
 
-_ENDPOINT = re.compile(
-    rb"/v1/namespaces/(?P<namespace>[^/?]+)/"
-    rb"(?:(?P<acquire>acquire)(?:\?.*)?|gateway(?:\?(?P<options>.*))?|gateway/routes/(?P<route>[^/?]+)(?P<rest>.*))"
-)
 _NO_ENDPOINT = encode(
     problem(404, "use /v1/namespaces/{namespace}/ and then acquire, gateway or gateway/routes/{route}")
 )
 _ONLY_POST = encode(problem(405, "acquire takes POST", [("Allow", "POST")]))
 _PASS = encode(Response(200))
-_GATEWAY_OPTIONS = ("route", "deny_status", "origin_header")
 
 Encoder = Callable[[Decision], bytes]
-
-
-class Endpoint(NamedTuple):
-    namespace: str
-    is_acquire: bool = False
-    route: Route = ()
-    deny_status: int | None = None
-    origin_header: str | None = None
-    callers_target: bytes | None = None  # If the proxy appends it, as Envoy does.
 
 
 class HttpService:
@@ -61,7 +45,7 @@ class HttpService:
         self._node = node
         self._pump = pump
         self._proxies = TrustedProxies(trusted_proxies) or TrustedProxies(LOOPBACK)
-        self._known_endpoint = lru_cache(MAX_REMEMBERED)(_read_endpoint)
+        self._known_endpoint = lru_cache(MAX_REMEMBERED)(read_endpoint)
         self._known_call = lru_cache(MAX_REMEMBERED)(read_call)
         self._reviewed: WeakSet[Plan] = WeakSet()
         self._warnings: set[str] = set()
@@ -72,10 +56,8 @@ class HttpService:
     def _handle(self, session: HttpSession, message: Message, now: float) -> bytes | None:
         method, target, _, body = message
         try:
-            endpoint = (self._known_endpoint if len(target) <= MAX_REMEMBERED_BYTES else _read_endpoint)(
-                target
-            )
-            if endpoint is None:
+            read = self._known_endpoint if len(target) <= MAX_REMEMBERED_BYTES else read_endpoint
+            if (endpoint := read(target)) is None:
                 return _NO_ENDPOINT
             if not endpoint.is_acquire and not self._proxies.trusts(session.peer):
                 return self._refuse_peer(session.peer)
@@ -93,7 +75,8 @@ class HttpService:
             return encode(problem(400, str(error)))
 
     def _acquire(self, session: HttpSession, body: bytes, book: Rulebook, now: float) -> bytes | None:
-        resource, call = (self._known_call if len(body) <= MAX_REMEMBERED_BYTES else read_call)(body)
+        read = self._known_call if len(body) <= MAX_REMEMBERED_BYTES else read_call
+        resource, call = read(body)
         plan = book.plans.get(resource) or book.plan(resource, now)
         gate = plan.only_gate
         if gate is None or (counter := gate.single or gate.counter_of(call.args, now)) is None:
@@ -160,10 +143,9 @@ class HttpService:
 
     def _review(self, book: Rulebook, plan: Plan) -> None:
         self._reviewed.add(plan)
+        name = book.namespace.name
         for rule, cause in _idle_rules(book, plan):
-            self._warn_once(
-                f"In namespace {book.namespace.name}, {rule} not apply to HTTP checks, which {cause}"
-            )
+            self._warn_once(f"In namespace {name}, {rule} does not apply to HTTP checks, which {cause}")
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warnings and len(self._warnings) < MAX_WARNINGS:
@@ -174,17 +156,14 @@ class HttpService:
 def _idle_rules(book: Rulebook, plan: Plan) -> Iterator[tuple[str, str]]:
     """The rules that a one-shot check cannot apply, and why."""
     if plan is book.system_plan:
-        yield "system rules do", "are not made in the process that serves the request"
+        yield "a system rule", "are not made in the process that serves the request"
         return
     for breaker in plan.breakers:
-        yield (
-            f"the degrade rule (circuit breaker) for {breaker.rule.name} does",
-            "cannot see a call's outcome",
-        )
+        yield f"the degrade rule (circuit breaker) for {breaker.rule.name}", "cannot see a call's outcome"
     for gate in plan.gates:
         if gate.meter.counts_slots:
             rule = gate.limit.rule
-            yield f"the {rule.kind} concurrency rule for {rule.name} does", "cannot hold a slot"
+            yield f"the {rule.kind} concurrency rule for {rule.name}", "cannot hold a slot"
 
 
 def _answer_acquire(ticket: tuple[HttpSession, Turn], decision: Decision) -> None:
@@ -194,25 +173,3 @@ def _answer_acquire(ticket: tuple[HttpSession, Turn], decision: Decision) -> Non
 
 def _encode_verdict(deny_status: int | None, decision: Decision) -> bytes:
     return _PASS if decision.allowed else encode(refusal(decision, deny_status))
-
-
-def _read_endpoint(target: bytes) -> Endpoint | None:
-    if (parts := _ENDPOINT.fullmatch(origin_form(target))) is None:
-        return None
-    namespace = unquote(parts["namespace"])
-    if parts["acquire"]:
-        return Endpoint(namespace, is_acquire=True)
-    if parts["route"]:
-        return Endpoint(namespace, route=(unquote(parts["route"]),), callers_target=parts["rest"] or b"/")
-    options: dict[str, str] = {}
-    for name, value in parse_qsl((parts["options"] or b"").decode(errors="replace"), keep_blank_values=True):
-        if name not in _GATEWAY_OPTIONS:
-            raise ValueError(f"{name!r} is not an option; the options are {', '.join(_GATEWAY_OPTIONS)}")
-        if name in options or not value:
-            raise ValueError(f"{name} must have one value")
-        options[name] = value
-    if (status := options.get("deny_status", "429")) not in ("403", "429"):
-        raise ValueError(f"deny_status must be 429 or 403, and is {status!r}")
-    deny_status = 403 if status == "403" else None
-    route = (options["route"],) if "route" in options else ()
-    return Endpoint(namespace, False, route, deny_status, options.get("origin_header"))

@@ -25,8 +25,8 @@ def read_call(body: bytes) -> tuple[str, Call]:
         raise ValueError('the body must be a JSON object, such as {"resource": "orders"}')
     resource, count = fields.pop("resource", None), fields.pop("count", None)
     args, origin = fields.pop("args", None), fields.pop("origin", None)
-    for name in fields:
-        raise ValueError(f"{name[:100]!r} is not a field; the fields are {', '.join(FIELDS)}")
+    if fields:
+        raise ValueError(f"{next(iter(fields))[:100]!r} is not a field; the fields are {', '.join(FIELDS)}")
     if resource is None:
         raise ValueError("resource is required")
     check_resource(resource)

@@ -17,6 +17,7 @@ DRAIN_SECONDS = 1.0
 SMALL_READ_BYTES = 1024
 
 _STATUS_LINES = {status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\n" for status in HTTPStatus}
+_HEEDED_NAME_LENGTHS = (len("expect"), len("content-length"))
 _CLOSE, _KEEP_ALIVE = b"Connection: close\r\n", b"Connection: keep-alive\r\n"
 _HEAD_TOO_LARGE = problem(431, f"the request line and headers are over {MAX_HEAD_BYTES} bytes")
 _BODY_TOO_LARGE = problem(413, f"the body is over {MAX_BODY_BYTES} bytes")
@@ -85,7 +86,7 @@ class HttpSession:
             self._connection.deadline = max(now, self._held_until) + IDLE_SECONDS
             return
         self._connection.deadline = max(self._began_at, self._held_until) + REQUEST_SECONDS
-        if self._unfinished_bytes > MAX_HEAD_BYTES + self._in_body * MAX_BODY_BYTES:
+        if self._unfinished_bytes > MAX_HEAD_BYTES + (MAX_BODY_BYTES if self._in_body else 0):
             self._cut_off(_BODY_TOO_LARGE if self._in_body else _HEAD_TOO_LARGE)
 
     def _parse(self, parser: HttpRequestParser, data: bytes) -> bytes:
@@ -121,7 +122,8 @@ class HttpSession:
             self._cut_off(_HEAD_TOO_LARGE)
             raise _Stop
         for name, value in self._headers:
-            if len(value) > 4 and len(name) in (6, 14):  # Rules out nearly all, at little cost.
+            # Rules out nearly all at little cost: a length of under five digits is within the limit.
+            if len(value) > 4 and len(name) in _HEEDED_NAME_LENGTHS:
                 self._heed(name.lower(), value.strip().lower())
 
     def _heed(self, name: bytes, value: bytes) -> None:
