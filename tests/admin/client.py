@@ -33,6 +33,11 @@ class Api(httpx.Client):
     def edit(self, *edits, version="*", **query):
         return self.patch("rules", json={"edits": edits}, params=query, headers={"If-Match": str(version)})
 
+    def acquire(self, resource, **fields):
+        """Whether the server's HTTP port allows a call."""
+        url = f"{self.server.http_url}/v1/namespaces/{quote(self.namespace, safe='')}/acquire"
+        return httpx.post(url, json={"resource": resource, **fields}, trust_env=False).json()["allowed"]
+
     def wait_for(self, path, condition, **query):
         """Return the first reply that meets `condition`."""
         replies = []

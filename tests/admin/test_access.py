@@ -51,11 +51,8 @@ def test_a_browser_is_never_told_that_another_site_may_call(api):
 def test_every_reply_has_a_strict_policy(api, path):
     headers = api.get(path).headers
     policy = dict(part.strip().split(" ", 1) for part in headers["content-security-policy"].split(";"))
-    assert (policy["default-src"], policy["script-src"], policy["frame-ancestors"]) == (
-        "'none'",
-        "'self'",
-        "'none'",
-    )
+    assert policy["default-src"] == policy["frame-ancestors"] == "'none'"
+    assert policy["script-src"] == "'self'"
     assert "unsafe" not in headers["content-security-policy"]
     assert headers["x-content-type-options"] == "nosniff"
 

@@ -33,12 +33,10 @@ def test_the_rules_commands_work_through_a_server(api, tmp_path):
     assert "Published version 3" in output("rules", "rollback", 1, *through(api))
     history = output("rules", "history", "--json", *through(api))
     assert json.loads(history)[-1]["message"] == "why & 为何"
-    assert history == output(
-        "rules", "history", "--json", "--state-dir", api.server.state_dir, "--namespace", ".."
-    )
-    shown = output(
-        "rules", "show", "--json", *through(api, READ_TOKEN), env={"TOKEN_SERVER_REDIS": "redis://:0"}
-    )
+    on_disk = ("--state-dir", api.server.state_dir, "--namespace", "..")
+    assert history == output("rules", "history", "--json", *on_disk)
+    unused_redis = {"TOKEN_SERVER_REDIS": "redis://:0"}
+    shown = output("rules", "show", "--json", *through(api, READ_TOKEN), env=unused_redis)
     assert json.loads(shown)["flow"][0]["clusterConfig"]["flowId"] == 2**62 + 1
 
 

@@ -13,6 +13,7 @@ import pytest
 
 from tests.admin.client import fields, ok
 from tests.deployment.layouts import Sharded, Watched
+from tests.http.helpers import breaker
 from tests.support.documents import flow_rule, param_rule
 from tests.support.programs import wait_until
 from tests.support.wire import Status, flow, param
@@ -86,6 +87,31 @@ def test_with_no_redis_figures_outlive_edits_and_shadow_rules_count_apart(api):
     assert "removed" in api.wait_for_totals(3, 9, shadow_refused=4)["resources"][0]["rules"][0]["text"]
 
 
+def test_figures_name_the_rule_that_refused_and_not_a_looser_one_on_its_counter(api):
+    ok(api.save({"flow": [{"resource": "orders", "count": count, **HOUR} for count in (100, 2)]}))
+    assert [api.acquire("orders") for _ in range(3)] == [True, True, False]
+    (rule,) = api.wait_for_totals(2, 1)["resources"][0]["rules"]
+    assert rule["text"] == "orders: 2 an hour across the cluster"
+
+
+def test_figures_that_several_rules_share_name_them_all(api):
+    lists = [{"resource": "orders", "strategy": 1, "limitApp": origin} for origin in ("ads", "crawler")]
+    ok(api.save({"authority": lists}))
+    assert not api.acquire("orders", origin="crawler")
+    (rule,) = api.wait_for_totals(0, 1)["resources"][0]["rules"]
+    assert rule["text"] == "orders: refuses ads; or orders: refuses crawler"
+
+
+def test_quotas_are_ranked_by_all_of_a_resources_calls(api):
+    rules = [{"resource": name, "count": 100, **HOUR} for name in ("quiet", "busy")]
+    ok(api.save({"flow": [*rules, {"resource": "busy", "count": 1, "limitApp": "ads", **HOUR}]}))
+    assert all(api.acquire(name) for name in ["busy"] * 3 + ["quiet"] * 2)
+    api.wait_for_totals(5, 0)
+    assert api.acquire("busy", origin="ads")
+    api.wait_for_totals(6, 0)
+    assert [each["resource"] for each in api.read("quotas")["quotas"]] == ["busy", "busy", "quiet"]
+
+
 def test_values_leave_a_node_masked_unless_the_rule_shows_them(redis_server, start_api, start_limiter):
     api = start_api("--redis", redis_server.url, rules={"param-flow": [param_rule(1, 1, **HOUR)]})
     per_value = {"paramIdx": 0, "count": 1, **HOUR}
@@ -147,22 +173,14 @@ def test_the_value_that_a_processs_gateway_rule_is_for_is_masked(redis_server, s
 def test_an_embedded_process_shows_its_rules_breakers_and_quotas(redis_server, start_api, start_limiter):
     api = start_api("--redis", redis_server.url)
     api.namespace = "shop"
-    breaker = {
-        "resource": "pay",
-        "grade": "error-count",
-        "count": 0,
-        "timeWindow": 600,
-        "minRequestAmount": 1,
-    }
-    own = {"flow": [{"resource": "reports", "count": 10, **HOUR}], "degrade": [breaker]}
+    own = {"flow": [{"resource": "reports", "count": 10, **HOUR}], "degrade": [breaker("pay", 1, 600)]}
     limiter = start_limiter(namespace="shop", rules=own)
     assert limiter.acquire("reports", 4)
     with pytest.raises(KeyError), limiter.entry("pay"):
         raise KeyError
 
-    (shown,) = api.wait_for("figures", lambda reply: reply["breakers"] and reply["breakers"][0]["open"])[
-        "breakers"
-    ]
+    figures = api.wait_for("figures", lambda reply: reply["breakers"] and reply["breakers"][0]["open"])
+    (shown,) = figures["breakers"]
     assert (shown["resource"], shown["open"], shown["closed"]) == ("pay", 1, 0)
     (quota,) = api.wait_for("quotas", lambda reply: reply["quotas"])["quotas"]
     assert (quota["resource"], quota["used"], quota["remaining"]) == ("reports", 4, 6)
@@ -186,20 +204,11 @@ def test_an_embedded_process_shows_its_rules_breakers_and_quotas(redis_server, s
 
 
 def test_usage_is_read_and_reset_with_no_redis(api):
-    ok(
-        api.save(
-            {
-                "flow": [flow_rule(203, 5, **HOUR), flow_rule(204, 5)],
-                "param-flow": [param_rule(205, 2, **HOUR)],
-            }
-        )
-    )
+    flows = [flow_rule(203, 5, **HOUR), flow_rule(204, 5)]
+    ok(api.save({"flow": flows, "param-flow": [param_rule(205, 2, **HOUR)]}))
     client = api.server.connect()
-    assert [client.admitted(request, 3) for request in (flow(203), param(205, "a"), param(205, "b"))] == [
-        3,
-        2,
-        2,
-    ]
+    requests = (flow(203), param(205, "a"), param(205, "b"))
+    assert [client.admitted(request, 3) for request in requests] == [3, 2, 2]
     assert [(each["resource"], each["used"]) for each in api.read("quotas")["quotas"]] == [("rule-203", 3)]
 
     ok(api.post("usage/reset", json={"resource": "rule-205", "value": "a"}))
@@ -243,11 +252,7 @@ def test_problems_name_their_cause_and_go_once_it_is_mended(redis_server, start_
     assert api.wait_for_problem("unasked-rules")["summary"].endswith(": rule-2, rule-3")
     assert api.wait_for_problem("namespace-without-rules")["namespace"] == "misspelt"
     (connected,) = api.read("/v1/clients")["clients"]
-    assert (connected["namespace"], connected["address"], connected["connections"]) == (
-        "misspelt",
-        "127.0.0.1",
-        1,
-    )
+    assert connected.items() >= {"namespace": "misspelt", "address": "127.0.0.1", "connections": 1}.items()
 
     ok(api.save({"flow": [flow_rule(1, 5), flow_rule(9, 5)]}))
     wait_until(lambda: client.flow(9).status is not Status.NO_RULE_EXISTS)

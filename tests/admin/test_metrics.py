@@ -6,6 +6,7 @@ import yaml
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.http.helpers import breaker
 from tests.support.documents import flow_rule, param_rule
 from tests.support.programs import ROOT, require
 from tests.support.wire import flow, param
@@ -57,14 +58,8 @@ def test_a_server_counts_by_rule_and_takes_no_label_from_its_callers(redis_serve
 
 
 def test_a_programs_registry_collects_its_limiters():
-    breaker = {
-        "resource": "pay",
-        "grade": "error-count",
-        "count": 0,
-        "timeWindow": 600,
-        "minRequestAmount": 1,
-    }
-    rules = {"flow": [{"resource": "user/.*", "regex": True, "count": 1, **HOUR}], "degrade": [breaker]}
+    each_user = {"resource": "user/.*", "regex": True, "count": 1, **HOUR}
+    rules = {"flow": [each_user], "degrade": [breaker("pay", 1, 600)]}
     with Limiter(namespace="shop", rules=rules) as shop, Limiter(namespace="bank") as bank:
         registry = CollectorRegistry()
         registry.register(LimiterCollector(shop, bank))
@@ -105,9 +100,8 @@ TROUBLES = {
 
 
 def test_each_example_alert_fires_on_its_trouble_and_no_other(tmp_path):
-    assert {rule["alert"] for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]} == set(
-        TROUBLES
-    )
+    (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
+    assert {rule["alert"] for rule in group["rules"]} == set(TROUBLES)
     cases = [
         {
             "input_series": [

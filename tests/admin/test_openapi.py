@@ -15,18 +15,12 @@ def test_schemathesis_finds_no_5xx_and_no_reply_that_breaks_the_document(redis_s
     rules = {"flow": [flow_rule(1, 5, period="day")], "param-flow": [param_rule(2, 5)]}
     api = start_api("--redis", redis_server.url, rules=rules)
     (tmp_path / "openapi.json").write_text(json.dumps(api.read("/v1/openapi.json")))
-    (tmp_path / "schemathesis.toml").write_text(
-        '[parameters]\n"header.If-Match" = "*"'
-    )  # Or no write gets in.
+    any_version = '[parameters]\n"header.If-Match" = "*"'  # Or no write gets in.
+    (tmp_path / "schemathesis.toml").write_text(any_version)
     command = [Path(COMMAND).with_name("schemathesis"), "run", "openapi.json", "--url", api.url]
     command += ["--header", f"Authorization: Bearer {TOKEN}", "--checks", CHECKS, "--max-examples", EXAMPLES]
-    command += [
-        "--phases",
-        "examples,fuzzing",
-        "--suppress-health-check",
-        "all",
-        "--generation-deterministic",
-    ]
+    command += ["--phases", "examples,fuzzing", "--generation-deterministic"]
+    command += ["--suppress-health-check", "all"]
     finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert "Traceback" not in api.server.log

@@ -1,4 +1,5 @@
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -168,10 +169,8 @@ def test_entries_are_searched_paged_and_put_in_words(api):
     page = api.read("entries", q="shop-12", offset=2, limit=3)
     assert (page["total"], page["counts"]) == (111, {"flow": 1500, "degrade": 1})
     assert [entry["name"] for entry in page["entries"]] == ["Shop-121", "Shop-122", "Shop-123"]
-    assert (page["entries"][0]["scope"], page["entries"][0]["text"]) == (
-        "cluster",
-        "Shop-121: 121 a second across the cluster",
-    )
+    first = page["entries"][0]
+    assert (first["scope"], first["text"]) == ("cluster", "Shop-121: 121 a second across the cluster")
     (local,) = api.read("entries", q="shop process")["entries"]
     assert (local["name"], local["scope"]) == ("Shop-1207", "process")
 
@@ -180,19 +179,15 @@ def test_history_says_who_and_why_and_a_rollback_is_a_new_version(api):
     ok(api.save({"flow": [ORDERS]}, author="ada", message="launch"))
     ok(api.save({"flow": [ORDERS | {"count": 1}]}))
     (change,) = api.read("diff", **{"from": 1})["changes"]
-    assert (change["fields"], change["resetsUsage"], change["after"]["rule"]["count"]) == (
-        ["count"],
-        False,
-        1,
-    )
+    assert (change["fields"], change["resetsUsage"]) == (["count"], False)
+    assert change["after"]["rule"]["count"] == 1
 
     assert api.post("versions/1/rollback", headers={"If-Match": '"1"'}).status_code == 412
     assert api.post("versions/9/rollback", headers={"If-Match": '"2"'}).status_code == 404
     assert ok(api.post("versions/1/rollback", headers={"If-Match": '"2"'}))["version"] == 3
     assert api.read("rules") == api.read("versions/1")
-    assert [
-        (each["version"], each["author"], each["message"]) for each in api.read("versions")["versions"]
-    ] == [
+    history = api.read("versions")["versions"]
+    assert [(each["version"], each["author"], each["message"]) for each in history] == [
         (3, "API client at 127.0.0.1", "rollback to version 1"),
         (2, "API client at 127.0.0.1", ""),
         (1, "ada", "launch"),
@@ -236,15 +231,10 @@ def test_with_no_redis_flow_ids_differ_too(api):
 def test_rules_say_which_source_will_replace_them(start_api):
     api = start_api(rules={"flow": [ORDERS]})
     (source,) = api.read("entries")["sources"]
-    assert (source["name"].endswith("rules.json"), source["kinds"], source["writable"]) == (
-        True,
-        ["flow"],
-        False,
-    )
+    assert source["name"].endswith("rules.json")
+    assert (source["kinds"], source["writable"]) == (["flow"], False)
 
     api.server.rules_file.write_text("{")
     assert "rules.json" in api.wait_for_problem("source-failing")["summary"]
     assert not api.read("/v1/sources")["sources"][0]["ok"]
-    assert "token_server_source_up{" in next(
-        line for line in api.get("/metrics").text.splitlines() if line.endswith('rules.json"} 0')
-    )
+    assert re.search(r'^token_server_source_up\{.*rules\.json"\} 0$', api.get("/metrics").text, re.MULTILINE)

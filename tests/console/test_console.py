@@ -319,36 +319,31 @@ def test_an_embedded_process_is_seen_and_overridden(console, shared_redis):
         assert wait_until(lambda: limiter.acquire("thumbnails")).remaining == 47
 
 
-def test_an_override_never_stores_a_mask_as_a_value(console, shared_redis):
-    rule = {
-        "resource": "search",
-        "paramIdx": 0,
-        "count": 1,
-        "paramFlowItemList": [{"object": "key-1", "count": 9}],
-    }
-    with Limiter(shared_redis.url, namespace=console.namespace, rules={"param-flow": [rule]}):
+def override_with_the_real_value(console, redis, rules, label):
+    """Return the stored rules, once the form has refused the mask in the field of that `label`."""
+    with Limiter(redis.url, namespace=console.namespace, rules=rules):
         console.open("rules")
         console.click("Override search")
     console.click("Review")
-    expect(console.field("Value")).to_have_accessible_description(re.compile("is a mask"))
-    console.enter({"Value": "key-1"})
+    expect(console.field(label)).to_have_accessible_description(re.compile("is a mask"))
+    console.enter({label: "key-1"})
     console.click("Review")
     console.save(1)
-    assert console.stored()["param-flow"][0]["paramFlowItemList"][0]["object"] == "key-1"
+    return console.stored()
+
+
+def test_an_override_never_stores_a_mask_as_a_value(console, shared_redis):
+    exceptions = [{"object": "key-1", "count": 9}]
+    rule = {"resource": "search", "paramIdx": 0, "count": 1, "paramFlowItemList": exceptions}
+    stored = override_with_the_real_value(console, shared_redis, {"param-flow": [rule]}, "Value")
+    assert stored["param-flow"][0]["paramFlowItemList"][0]["object"] == "key-1"
 
 
 def test_an_override_never_stores_a_mask_as_a_pattern(console, shared_redis):
     item = {"parseStrategy": 2, "fieldName": "x-key", "pattern": "key-1"}
     rules = {"gw-flow": [{"resource": "search", "count": 1, "paramItem": item}]}
-    with Limiter(shared_redis.url, namespace=console.namespace, rules=rules):
-        console.open("rules")
-        console.click("Override search")
-    console.click("Review")
-    expect(console.field("Only values that match")).to_have_accessible_description(re.compile("is a mask"))
-    console.enter({"Only values that match": "key-1"})
-    console.click("Review")
-    console.save(1)
-    assert console.stored()["gw-flow"][0]["paramItem"]["pattern"] == "key-1"
+    stored = override_with_the_real_value(console, shared_redis, rules, "Only values that match")
+    assert stored["gw-flow"][0]["paramItem"]["pattern"] == "key-1"
 
 
 def test_a_rollback_that_would_reset_usage_asks_first(console):
@@ -384,6 +379,14 @@ def test_usage_is_looked_up_and_reset(console):
     console.click("Reset usage")
     expect(console.panel).to_contain_text("0 of 3")
     wait_until(lambda: client.param(601, "secret-key").status is wire.Status.OK)
+
+
+def test_the_quotas_say_how_many_resources_are_left_out(console):
+    names, periods = [f"report-{number}" for number in range(60)], ("day", "month")
+    console.push({"flow": [{"resource": n, "count": 5, "period": each} for n in names for each in periods]})
+    console.open("overview")
+    expect(console.rows("Quotas")).to_have_count(100)
+    expect(console.region("Quotas")).to_contain_text("The 50 busiest of 60 resources.")
 
 
 def test_tokens_and_the_theme(console):

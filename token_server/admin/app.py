@@ -20,8 +20,9 @@ from starlette.types import Message, Receive, Scope, Send
 from token_server.admin import metrics
 from token_server.admin.access import TOKEN_FILE, Access
 from token_server.admin.arguments import arguments_for
-from token_server.admin.endpoints import ENDPOINTS, Api, Document, Endpoint
+from token_server.admin.endpoints import Api
 from token_server.admin.errors import Refusal
+from token_server.admin.registry import ENDPOINTS, Document, Endpoint
 from token_server.rules.errors import RuleError
 from token_server.server.service import Service
 from token_server.store.errors import NoSuchVersion, StoreError
@@ -29,7 +30,6 @@ from token_server.store.errors import NoSuchVersion, StoreError
 log = logging.getLogger("token_server")
 
 STATIC = Path(__file__).with_name("static")
-MAX_FAULTS = 200
 READERS = 4
 
 HEADERS = {
@@ -59,10 +59,9 @@ class Application:
             Route("/healthz", self._healthy),
             Route("/readyz", self._ready),
             Route("/metrics", self._scrape),
+            Route("/", self._page),
         ]
-        self._router = Router(
-            [*routes, Route("/", self._page), Mount("/static", self._files)], redirect_slashes=False
-        )
+        self._router = Router([*routes, Mount("/static", self._files)], redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -135,7 +134,7 @@ def _explain(error: Exception) -> Response:
         case HTTPException():
             refusal, headers = Refusal(error.status_code, error.detail), error.headers
         case RuleError():
-            refusal = Refusal(422, error.faults[:MAX_FAULTS])
+            refusal = Refusal(422, error.faults)
         case NoSuchVersion():
             refusal = Refusal(404, str(error))
         case StoreError():
@@ -143,5 +142,5 @@ def _explain(error: Exception) -> Response:
         case _:
             log.error("The management API failed", exc_info=error)
             refusal = Refusal(500, "a fault of the server's; its log has the details")
-    faults = [asdict(fault) for fault in refusal.faults[:MAX_FAULTS]]
+    faults = [asdict(fault) for fault in refusal.faults]
     return _json({"error": str(refusal), "faults": faults, **refusal.details}, refusal.status, headers)

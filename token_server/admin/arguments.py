@@ -9,8 +9,9 @@ from starlette.requests import Request
 
 from token_server.admin.access import Role
 from token_server.admin.editor import Intent
-from token_server.admin.endpoints import Endpoint
 from token_server.admin.errors import Refusal
+from token_server.admin.registry import Endpoint
+from token_server.admin.shapes import Notes
 from token_server.rules.bounds import MAX_BYTES
 from token_server.rules.errors import Fault
 from token_server.store.versions import check_namespace
@@ -33,9 +34,7 @@ async def arguments_for(endpoint: Endpoint, request: Request, role: Role) -> dic
         if endpoint.writes and not dry_run and role is not Role.ADMIN:
             raise Refusal(403, "this token is read-only; use the admin token")
         if "intent" in hints:
-            query, client = found["query"], request.client.host if request.client else "an unknown address"
-            notes = (query.author.strip() or f"API client at {client}", query.message)
-            found["intent"] = Intent(found["namespace"], _if_version(request, dry_run), dry_run, *notes)
+            found["intent"] = _intent(request, found["namespace"], found["query"], dry_run)
         if "document" in hints:
             found["document"] = await _body(request, MAX_BYTES)
         if "body" in hints:
@@ -59,6 +58,12 @@ def _version(text: str) -> int:
     if not re.fullmatch("[0-9]{1,15}", text):
         raise Refusal(400, [Fault("must be a version's number", field="version")])
     return int(text)
+
+
+def _intent(request: Request, namespace: str, notes: Notes, dry_run: bool) -> Intent:
+    client = request.client.host if request.client else "an unknown address"
+    author = notes.author.strip() or f"API client at {client}"
+    return Intent(namespace, _if_version(request, dry_run), dry_run, author, notes.message)
 
 
 def _if_version(request: Request, dry_run: bool) -> int | None:

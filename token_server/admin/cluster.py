@@ -1,9 +1,10 @@
 """The cluster at a glance."""
 
 from token_server.admin.access import Role
-from token_server.admin.lookout import Lookout, Status, client_counts, clients_of, nodes_of, sources_of
+from token_server.admin.lookout import Lookout
 from token_server.admin.problems import problems_of
 from token_server.admin.shapes import ClusterView, NamespaceView
+from token_server.admin.statuses import Status, client_counts, clients_of, nodes_of, sources_of
 from token_server.admin.window import Window
 
 MAX_ANNOUNCED_NAMESPACES = 100  # Clients can announce any name.

@@ -70,16 +70,21 @@ class Editor:
     def edition(self, stored: Stored | None) -> Edition:
         if stored is None:
             return Edition({})
-        if (edition := self._editions.get(stored.version.digest)) is None:
+        digest = stored.version.digest
+        if (edition := self._editions.get(digest)) is None:
             edition = Edition(stored.rules())
-            self._editions = dict(
-                [*self._editions.items(), (stored.version.digest, edition)][-CACHED_EDITIONS:]
-            )
+            # Replaced and never changed, as several threads read it.
+            self._editions = dict([*self._editions.items(), (digest, edition)][-CACHED_EDITIONS:])
         return edition
 
     def diff(self, namespace: str, old: int, new: int | None) -> Diff:
-        before = self.version(namespace, old) if old else None
-        after = self.newest(namespace) if new is None else self.version(namespace, new) if new else None
+        """Version 0 is no rules, and None the newest."""
+
+        def numbered(number: int) -> Stored | None:
+            return self.version(namespace, number) if number else None
+
+        before = numbered(old)
+        after = self.newest(namespace) if new is None else numbered(new)
         changes = diff_rules(self.edition(before).rules, self.edition(after).rules)
         return {
             "from": old,
@@ -105,7 +110,7 @@ class Editor:
             rules = make(self.edition(current).rules)
             try:
                 return self._publish(intent._replace(if_version=number_of(current)), rules)
-            except Refusal:
+            except Refusal:  # Another writer came between.
                 if intent.if_version is not None or attempt == MAX_ATTEMPTS:
                     raise
         raise self._stale(intent)
@@ -130,9 +135,7 @@ class Editor:
 
     def _commit(self, intent: Intent, write: Callable[[Shelf], Published]) -> Outcome:
         try:
-            published = (
-                self._read(lambda shelf: write(Rehearsal(shelf))) if intent.dry_run else self._save(write)
-            )
+            published = self._rehearse(write) if intent.dry_run else self._save(write)
         except VersionConflict:
             raise self._stale(intent) from None
         before, after = self.edition(published.before).rules, self.edition(published.after).rules
@@ -147,6 +150,9 @@ class Editor:
             "totalChanges": len(changes),
             "warnings": _new_warnings(before, after),
         }
+
+    def _rehearse(self, write: Callable[[Shelf], Published]) -> Published:
+        return self._read(lambda shelf: write(Rehearsal(shelf)))
 
     def _save(self, write: Callable[[Shelf], Published]) -> Published:
         upkeep = self._upkeep

@@ -1,9 +1,6 @@
 """The API's operations. Each runs on a worker thread, and is given the arguments that it names."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 from token_server.admin import shapes
 from token_server.admin.access import Role
@@ -13,41 +10,15 @@ from token_server.admin.editor import Editor, Intent, number_of
 from token_server.admin.entries import entries_of
 from token_server.admin.figures import figures_of
 from token_server.admin.lookout import Lookout
+from token_server.admin.openapi import openapi_document
+from token_server.admin.registry import Document, endpoint
 from token_server.admin.usage import Accountant
 from token_server.rules.reader import is_keyed, parse_document, read_data
 from token_server.rules.schema import json_schema
 from token_server.server.service import Service
 from token_server.store.versions import Stored
 
-Handler = TypeVar("Handler", bound=Callable[..., object])
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    method: str
-    path: str
-    handler: Callable[..., object]
-    hints: dict[str, Any]  # Its arguments, and what it returns.
-    writes: bool  # A dry run does not.
-
-
-class Document(NamedTuple):
-    """A version's normal form, as JSON."""
-
-    version: int
-    text: str
-
-
-ENDPOINTS: list[Endpoint] = []
 NAMESPACE = "/v1/namespaces/{namespace}"
-
-
-def endpoint(method: str, path: str, *, writes: bool = False) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        ENDPOINTS.append(Endpoint(method, path, handler, get_type_hints(handler), writes))
-        return handler
-
-    return register
 
 
 class Api:
@@ -170,8 +141,6 @@ class Api:
     @endpoint("GET", "/v1/openapi.json")
     def openapi(self) -> shapes.Fields:
         """This document."""
-        from token_server.admin.openapi import openapi_document
-
         return openapi_document()
 
 

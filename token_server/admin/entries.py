@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from token_server.admin.changes import changed_fields, resets
-from token_server.admin.lookout import Lookout, sources_of
-from token_server.admin.shapes import ChangeView, Entries, Entry, Origin, OwnEntry, Search
+from token_server.admin.lookout import Lookout
+from token_server.admin.shapes import ChangeView, Entries, Entry, OwnEntry, Search, SourceBrief
+from token_server.admin.statuses import sources_of
 from token_server.node.masking import has_masks
 from token_server.rules.compile import LimitRule, compile_rule
 from token_server.rules.describe import describe
@@ -81,7 +82,7 @@ def entries_of(lookout: Lookout, namespace: str, version: int, edition: Edition,
     stored = _matching(edition.searchable, search)
     own = _matching(((rule, _searchable(rule)) for rule in holders), search)
     overriding = {(rule.kind, rule.name) for rule, _ in edition.searchable} if own else set()
-    sources: dict[str, Origin] = {
+    sources: dict[str, SourceBrief] = {
         each["name"]: {"name": each["name"], "kinds": each["kinds"], "writable": each["writable"]}
         for each in sources_of(statuses)
         if each["namespace"] == namespace and not each["export"]
@@ -109,7 +110,7 @@ def _searchable(rule: Rule) -> str:
 
 
 def _matching(rules: Iterable[tuple[Rule, str]], search: Search) -> list[Rule]:
-    found = [each for each in rules if search.kind in (None, each[0].kind)]
+    found = [(rule, text) for rule, text in rules if search.kind in (None, rule.kind)]
     for word in set(search.q.casefold().split()):
-        found = [each for each in found if word in each[1]]
+        found = [(rule, text) for rule, text in found if word in text]
     return [rule for rule, _ in found]

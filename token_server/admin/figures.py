@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterable
 
-from token_server.admin.lookout import Lookout, Status, client_counts, rules_named
+from token_server.admin.lookout import Lookout, rules_named
 from token_server.admin.shapes import (
     BreakerView,
     Figures,
@@ -13,13 +13,15 @@ from token_server.admin.shapes import (
     RuleFigures,
     Series,
 )
+from token_server.admin.statuses import Status, client_counts
 from token_server.admin.window import Line, Track, Traffic
 from token_server.node.figures import label_of
 from token_server.node.masking import has_masked_pattern
-from token_server.rules.compile import LimitRule, compile_rule
+from token_server.rules.compile import LimitRule, compile_rule, compile_rules
 from token_server.rules.describe import describe
 from token_server.rules.enums import Kind
 from token_server.rules.limits import Algorithm, Limit, Role
+from token_server.rules.models import Rule
 from token_server.rules.values import printable
 from token_server.store.samples import WINDOW_SECONDS, Label
 
@@ -39,11 +41,11 @@ def figures_of(lookout: Lookout, namespace: str, focus: Focus) -> Figures:
     with lookout.window() as window:
         traffic = window.namespaces.get(namespace) or Traffic()
         by_resource: dict[str, Tracks] = {}
-        for item in traffic.tracks.items():
-            by_resource.setdefault(item[0].resource, []).append(item)
+        for label, track in traffic.tracks.items():
+            by_resource.setdefault(label.resource, []).append((label, track))
         words = focus.q.casefold()
         listed = [tracks for resource, tracks in by_resource.items() if words in resource.casefold()]
-        shadows = [item for item in traffic.tracks.items() if item[0].shadow]
+        shadows = [(label, track) for label, track in traffic.tracks.items() if label.shadow]
         if focus.resource is None:
             series = _series([traffic.enforced], [traffic.shadow])
         else:
@@ -76,15 +78,18 @@ class _Rules:
         self._indexes = lookout.indexes(namespace, statuses)
         self._clients = max(1, client_counts(statuses)[namespace])
         self._is_one_node = len(statuses) == 1
+        self._labelled: dict[str, dict[Label, list[Rule]]] = {}
 
     def text(self, label: Label) -> str:
-        rules = rules_named(self._indexes, label.resource)
-        for rule in rules:
-            if label_of(rule, compile_rule(rule).identity if isinstance(rule, LimitRule) else "") == label:
-                return describe(rule)
-        if label.kind == Kind.GW_FLOW and (masked := list(filter(has_masked_pattern, rules))):
-            return "; or ".join(map(describe, masked))
-        return f"{printable(label.resource)}: a {label.kind} rule that has since been changed or removed"
+        resource = label.resource
+        if resource not in self._labelled:
+            self._labelled[resource] = _by_label(rules_named(self._indexes, resource))
+        rules = self._labelled[resource].get(label)
+        if not rules and label.kind == Kind.GW_FLOW:
+            rules = list(filter(has_masked_pattern, rules_named(self._indexes, resource)))
+        if not rules:
+            return f"{printable(resource)}: a {label.kind} rule that has since been changed or removed"
+        return "; or ".join(dict.fromkeys(map(describe, rules)))
 
     def breaker_text(self, name: str) -> str:
         return "; ".join(
@@ -106,11 +111,22 @@ class _Rules:
         return min(rates, default=None)
 
 
+def _by_label(rules: list[Rule]) -> dict[Label, list[Rule]]:
+    """Several rules can share a label. One that is only looser than another decides nothing, and has none."""
+    limits = compile_rules(rule for rule in rules if isinstance(rule, LimitRule))
+    identified = [(limit.rule, limit.identity) for limit in limits]
+    identified += [(rule, "") for rule in rules if not isinstance(rule, LimitRule)]
+    found: dict[Label, list[Rule]] = {}
+    for rule, identity in identified:
+        found.setdefault(label_of(rule, identity), []).append(rule)
+    return found
+
+
 def _split(tracks: Tracks) -> tuple[list[Track], list[Track]]:
     """Those of enforced rules, and those of shadow rules."""
-    return [each for label, each in tracks if not label.shadow], [
-        each for label, each in tracks if label.shadow
-    ]
+    enforced = [track for label, track in tracks if not label.shadow]
+    shadow = [track for label, track in tracks if label.shadow]
+    return enforced, shadow
 
 
 def _series(enforced: list[Track], shadow: list[Track]) -> Series:
@@ -122,7 +138,8 @@ def _series(enforced: list[Track], shadow: list[Track]) -> Series:
 
 
 def _added(lines: Iterable[Line]) -> list[int]:
-    return [*map(sum, zip([0] * WINDOW_SECONDS, *map(Line.series, lines), strict=True))]
+    series = [line.series() for line in lines] or [[0] * WINDOW_SECONDS]
+    return [sum(second) for second in zip(*series, strict=True)]
 
 
 def _rank(tracks: Tracks) -> tuple[int, int]:

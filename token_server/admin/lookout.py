@@ -5,11 +5,10 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import msgpack
 
-from token_server.admin.shapes import Client, NodeView, Source
+from token_server.admin.statuses import Status
 from token_server.admin.window import Window
 from token_server.engine.rulebook import Rulebook
 from token_server.rules.index import RuleIndex
@@ -18,13 +17,12 @@ from token_server.rules.normal_form import from_normal_form
 from token_server.server.service import Service
 from token_server.store.errors import StoreError
 from token_server.store.reports import Reports
+from token_server.store.versions import Version
 
 LATE_SECONDS = 0.4  # How long after a second's end all nodes are taken to have reported it.
 MAX_CACHED_OWN_RULES = 64
 CLOCK_STEP_SECONDS = 5
 SILENT_SECONDS = 5
-
-Status = dict[str, Any]  # As `Reporter.status` makes it.
 
 
 class Lookout:
@@ -47,6 +45,10 @@ class Lookout:
         with self.node.lock:
             return self.node.books.copy()
 
+    def version_held(self, namespace: str) -> Version | None:
+        held = self._upkeep.replica.held.get(namespace, {}).copy()
+        return held[max(held)].version if held else None
+
     def statuses(self) -> list[Status]:
         """Of the nodes that are reporting; this server's first."""
         return self.roll_call()[0]
@@ -60,9 +62,9 @@ class Lookout:
         others.sort(key=lambda status: (status["namespace"] or "", status["host"], status["pid"]))
         own = self.reporter.status()
         since = own["at"] - SILENT_SECONDS
-        return [own, *(each for each in others if each["at"] >= since)], [
-            each for each in others if each["at"] < since
-        ]
+        reporting = [each for each in others if each["at"] >= since]
+        silent = [each for each in others if each["at"] < since]
+        return [own, *reporting], silent
 
     @contextmanager
     def window(self) -> Iterator[Window]:
@@ -112,58 +114,3 @@ def rules_named(indexes: list[RuleIndex], name: str) -> list[Rule]:
         rules = (*index.by_name.get(name, ()), *index.by_pattern, *index.system)
         found += [rule for rule in rules if rule.name == name and rule.kind not in kinds]
     return found
-
-
-def nodes_of(statuses: list[Status]) -> list[NodeView]:
-    return [
-        {
-            "id": status["id"],
-            "kind": "server" if status["namespace"] is None else "embedded",
-            "host": status["host"],
-            "pid": status["pid"],
-            "release": status["release"],
-            "started": status["started"],
-            "self": status is statuses[0],
-            "mode": status["mode"],
-            "address": status.get("address"),
-            "versions": ({status["namespace"]: 0} if status["namespace"] else {}) | status["versions"],
-            "connections": status.get("connections", 0),
-            "ownRules": status["own_rules"],
-        }
-        for status in statuses
-    ]
-
-
-def clients_of(statuses: list[Status]) -> list[Client]:
-    return [
-        {"node": status["id"], "namespace": namespace, "address": address, "connections": connections}
-        for status in statuses
-        for namespace, address, connections in status.get("clients", ())
-    ]
-
-
-def sources_of(statuses: list[Status]) -> list[Source]:
-    return [
-        {
-            "node": status["id"],
-            "name": name,
-            "namespace": namespace,
-            "ok": ok,
-            "error": error,
-            "lastRead": last_read,
-            "kinds": list(kinds),
-            "writable": writable,
-            "export": export,
-        }
-        for status in statuses
-        for name, namespace, ok, error, last_read, kinds, writable, export in status.get("sources", ())
-    ]
-
-
-def client_counts(statuses: list[Status]) -> Counter[str]:
-    """By namespace: Sentinel connections and embedded processes, as a per-client threshold counts them."""
-    counts = Counter(status["namespace"] for status in statuses if status["namespace"])
-    for client in clients_of(statuses):
-        if client["namespace"]:
-            counts[client["namespace"]] += client["connections"]
-    return counts

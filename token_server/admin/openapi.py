@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from token_server.admin import shapes
 from token_server.admin.arguments import IF_MATCH
-from token_server.admin.endpoints import ENDPOINTS, Document, Endpoint
+from token_server.admin.registry import ENDPOINTS, Document, Endpoint
 from token_server.node.reporter import release
 from token_server.rules.schema import json_schema
 from token_server.store.versions import MAX_NAMESPACE_LENGTH
@@ -42,6 +42,7 @@ def openapi_document() -> Json:
         "RuleDocument": {"anyOf": rules["anyOf"]},
         "NormalForm": rules["anyOf"][0],
     }
+    schemas["Error"] = _schema(shapes.Error, schemas)
     paths: dict[str, Json] = {}
     for endpoint in ENDPOINTS:
         paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _operation(endpoint, schemas)
@@ -65,6 +66,25 @@ def openapi_document() -> Json:
 
 def _operation(endpoint: Endpoint, schemas: Json) -> Json:
     hints = endpoint.hints
+    reply = _named("NormalForm") if hints["return"] is Document else _schema(hints["return"], schemas)
+    error = _as_json(_named("Error"))
+    operation: Json = {
+        "operationId": endpoint.handler.__name__,
+        "summary": endpoint.handler.__doc__,
+        "parameters": _parameters(endpoint, schemas),
+        "responses": {
+            "200": {"description": "Done.", "content": _as_json(reply)},
+            **{code: {"description": text, "content": error} for code, text in _errors(endpoint).items()},
+        },
+    }
+    if hints.keys() & {"body", "document"}:
+        body = _schema(hints["body"], schemas) if "body" in hints else _named("RuleDocument")
+        operation["requestBody"] = {"required": True, "content": _as_json(body)}
+    return operation
+
+
+def _parameters(endpoint: Endpoint, schemas: Json) -> list[Json]:
+    hints = endpoint.hints
     parameters: list[Json] = [
         {"name": name, "in": "path", "required": True, "schema": schema}
         for name, schema in _PATH_PARAMETERS.items()
@@ -75,40 +95,30 @@ def _operation(endpoint: Endpoint, schemas: Json) -> Json:
         for name, schema in query["properties"].items():
             # A query cannot hold null: an optional parameter is left out.
             plain = schema["anyOf"][0] if "anyOf" in schema else schema
-            about = {
-                "description": schema.get("description", ""),
-                "required": name in query.get("required", ()),
-            }
-            parameters.append({"name": name, "in": "query", "schema": plain, **about})
+            parameters.append(
+                {
+                    "name": name,
+                    "in": "query",
+                    "required": name in query.get("required", ()),
+                    "description": schema.get("description", ""),
+                    "schema": plain,
+                }
+            )
+    if "intent" in hints:
+        parameters.append(_IF_MATCH)
+    return parameters
+
+
+def _errors(endpoint: Endpoint) -> dict[str, str]:
     errors = {"400": "A parameter or the body is bad.", "401": "The token is missing or wrong."}
     if endpoint.writes:
         errors["403"] = "The token is read-only."
-    if "intent" in hints:
-        parameters.append(_IF_MATCH)
-        errors |= {
-            "412": "The rules are at another version, given as `version`.",
-            "428": "If-Match is missing.",
-        }
-    errors |= {"4XX": "Not found (404), edited meanwhile (409), too big (413) or bad rules (422)."}
-    errors |= {"503": "Redis is away."}
-    reply = _named("NormalForm") if hints["return"] is Document else _schema(hints["return"], schemas)
-    schemas["Error"] = _schema(shapes.Error, schemas)
-    operation: Json = {
-        "operationId": endpoint.handler.__name__,
-        "summary": endpoint.handler.__doc__,
-        "parameters": parameters,
-        "responses": {
-            "200": {"description": "Done.", "content": _as_json(reply)},
-            **{
-                code: {"description": text, "content": _as_json(_named("Error"))}
-                for code, text in errors.items()
-            },
-        },
-    }
-    if hints.keys() & {"body", "document"}:
-        body = _schema(hints["body"], schemas) if "body" in hints else _named("RuleDocument")
-        operation["requestBody"] = {"required": True, "content": _as_json(body)}
-    return operation
+    if "intent" in endpoint.hints:
+        errors["412"] = "The rules are at another version, given as `version`."
+        errors["428"] = "If-Match is missing."
+    errors["4XX"] = "Not found (404), edited meanwhile (409), too big (413) or bad rules (422)."
+    errors["503"] = "Redis is away."
+    return errors
 
 
 def _schema(shape: Any, schemas: Json) -> Json:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from token_server.admin.lookout import Lookout, Status, client_counts, clients_of, sources_of
+from token_server.admin.lookout import Lookout
 from token_server.admin.shapes import Problem
+from token_server.admin.statuses import Status, client_counts, clients_of, sources_of
 from token_server.admin.window import Window
 from token_server.engine.rulebook import Rulebook
 from token_server.rules.compile import compile_rule
@@ -26,7 +27,7 @@ def problems_of(
 ) -> list[Problem]:
     """The gravest first."""
     books, now = lookout.books(), lookout.reporter.now()
-    versions = {name: version for name in books if (version := _newest(lookout, name))}
+    versions = {name: version for name in books if (version := lookout.version_held(name))}
     found = (
         _fallback(lookout, statuses),
         _failing_sources(statuses),
@@ -38,12 +39,6 @@ def problems_of(
         _unasked(books, versions, window, now) if lookout.reports() or not lookout.node.home else (),
     )
     return [problem for of_kind in found for problem in islice(of_kind, MAX_OF_EACH)]
-
-
-def _newest(lookout: Lookout, namespace: str) -> Version | None:
-    assert lookout.node.upkeep is not None
-    held = lookout.node.upkeep.replica.held.get(namespace, {}).copy()
-    return held[max(held)].version if held else None
 
 
 def _some(names: Sequence[str]) -> str:

@@ -13,7 +13,6 @@ MAX_VERSION = 10**15
 MAX_EDITS = 1000
 
 Fields = dict[str, Any]
-NormalForm = dict[str, list[Fields]]
 Text = Annotated[str, Field(max_length=4096)]
 Note = Annotated[str, Field(max_length=MAX_NOTE_LENGTH)]
 VersionNumber = Annotated[int, Field(ge=0, le=MAX_VERSION)]
@@ -115,7 +114,7 @@ class OwnEntry(Entry):
     masked: bool
 
 
-class Origin(TypedDict):
+class SourceBrief(TypedDict):
     name: str
     kinds: list[str]
     writable: bool
@@ -126,7 +125,7 @@ class Entries(TypedDict):
     total: int
     counts: dict[str, int]
     entries: list[Entry]
-    sources: list[Origin]
+    sources: list[SourceBrief]
     totalOwn: int
     own: list[OwnEntry]
 
@@ -180,6 +179,8 @@ class Quota(TypedDict):
 
 
 class LongQuotas(TypedDict):
+    """`total` counts resources, each of which can have several quotas."""
+
     total: int
     quotas: list[Quota]
 
@@ -279,7 +280,7 @@ class Client(TypedDict):
     connections: int
 
 
-class Source(Origin):
+class Source(SourceBrief):
     node: str
     namespace: str
     ok: bool

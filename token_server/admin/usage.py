@@ -1,7 +1,9 @@
 """Read and reset the usage of quotas. Everything here blocks."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeGuard
 from weakref import WeakKeyDictionary
 
 from token_server.admin.errors import Refusal
@@ -36,14 +38,8 @@ class Accountant:
     def long_quotas(self, namespace: str) -> LongQuotas:
         indexes = self._lookout.indexes(namespace, self._lookout.statuses())
         names = {name: None for index in indexes for name in self._names_in(index)}
-        with self._lookout.window() as window:
-            traffic = window.namespaces.get(namespace)
-            busy = (
-                {label.resource: each.admitted.held for label, each in traffic.tracks.items()}
-                if traffic
-                else {}
-            )
-        chosen = sorted(names, key=lambda name: -busy.get(name, 0))[:MAX_LONG_QUOTAS]
+        admitted = self._admitted(namespace)
+        chosen = sorted(names, key=lambda name: -admitted[name])[:MAX_LONG_QUOTAS]
         rules = [rule for name in chosen for rule in rules_named(indexes, name) if self._is_listed(rule)]
         if not rules:
             return {"total": 0, "quotas": []}
@@ -51,24 +47,33 @@ class Accountant:
             usages = [usage for name in chosen for usage in quotas.usage(name) if usage.rule in rules]
         return {"total": len(names), "quotas": list(map(_view, usages))}
 
+    def _admitted(self, namespace: str) -> Counter[str]:
+        """The last minutes' calls, by resource."""
+        admitted: Counter[str] = Counter()
+        with self._lookout.window() as window:
+            if traffic := window.namespaces.get(namespace):
+                for label, track in traffic.tracks.items():
+                    admitted[label.resource] += track.admitted.held
+        return admitted
+
     def _names_in(self, index: RuleIndex) -> list[str]:
         if index not in self._names:
             rules = (rule for kind in (Kind.FLOW, Kind.GW_FLOW) for rule in index.rules.get(kind, ()))
             self._names[index] = [rule.name for rule in rules if self._is_listed(rule)]
         return self._names[index]
 
-    def _is_visible(self, rule: Rule) -> bool:
+    def _is_visible(self, rule: Rule) -> TypeGuard[LimitRule]:
         return isinstance(rule, LimitRule) and (self._redis_url is None or compile_rule(rule).cluster)
 
     def _is_listed(self, rule: Rule) -> bool:
-        if not isinstance(rule, LimitRule) or not self._is_visible(rule):
+        if not self._is_visible(rule):
             return False
         limit = compile_rule(rule)
         return is_long_quota(limit) and not limit.by_value
 
     def usage(self, namespace: str, target: Target, *, reset: bool) -> UsageView:
         indexes = self._lookout.indexes(namespace, self._lookout.statuses())
-        rules = list(filter(self._is_visible, _matching(indexes, target.resource)))
+        rules: list[Rule] = list(filter(self._is_visible, _matching(indexes, target.resource)))
         if not rules:
             which = "cluster-wide limit" if self._redis_url else "limit"
             raise Refusal(404, [Fault(f"has no {which} in namespace {namespace}", field="resource")])

@@ -2,7 +2,6 @@
 
 import logging
 import socket
-from contextlib import suppress
 from typing import Any, cast
 
 import trio
@@ -48,11 +47,11 @@ async def serve(service: Service, access: Access, listener: socket.socket) -> No
     async with trio.open_nursery() as connections:
         while True:
             await room.acquire()
-            with suppress(OSError):  # Such as too many open files, which the pump reports.
+            try:
                 connections.start_soon(converse, await accepting.accept())
-                continue
-            room.release()
-            await trio.sleep(ACCEPT_RETRY_SECONDS)
+            except OSError:  # Such as too many open files, which the pump reports.
+                room.release()
+                await trio.sleep(ACCEPT_RETRY_SECONDS)
 
 
 async def _cut_off_in_the_end(stream: trio.SocketStream) -> None:

@@ -67,8 +67,11 @@ class Traffic:
         for position in range(max(0, first), last + 1):
             step = position - first
             rows = counts.rules
-            if seconds > 1:
-                rows = [(label, (a + step) // seconds, (r + step) // seconds) for label, a, r in rows]
+            if seconds > 1:  # Over all steps, these parts add up to the whole.
+                rows = [
+                    (label, (admitted + step) // seconds, (refused + step) // seconds)
+                    for label, admitted, refused in rows
+                ]
             self._add_second(rows, position)
 
     def _add_second(self, rows: list[tuple[Label, int, int]], position: int) -> None:
@@ -82,9 +85,16 @@ class Traffic:
                 track.admitted.add(position, admitted)
             if refused:
                 track.refused.add(position, refused)
+        self._add_totals(rows, position)
+
+    def _add_totals(self, rows: list[tuple[Label, int, int]], position: int) -> None:
+        admitted_by, refused_by = [0, 0], [0, 0]  # Indexed by whether the rule is a shadow.
+        for (_, _, _, is_shadow), admitted, refused in rows:
+            admitted_by[is_shadow] += admitted
+            refused_by[is_shadow] += refused
         for total, is_shadow in ((self.enforced, False), (self.shadow, True)):
-            total.admitted.add(position, sum([row[1] for row in rows if row[0][3] is is_shadow]))
-            total.refused.add(position, sum([row[2] for row in rows if row[0][3] is is_shadow]))
+            total.admitted.add(position, admitted_by[is_shadow])
+            total.refused.add(position, refused_by[is_shadow])
 
     def add_values(self, counts: Counts, second: int) -> None:
         of_second = self._values_by_second.setdefault(second, Counter())

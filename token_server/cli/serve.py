@@ -1,23 +1,13 @@
 """`token-server serve`."""
 
-from __future__ import annotations
-
-import json
-import shlex
-import socket
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Literal
-from urllib.parse import quote
+from typing import Annotated, Literal
 
 import typer
 
 from token_server.cli.logs import set_up_logging
 from token_server.cli.options import Namespace, Redis, StateDir, option
-from token_server.rules.values import printable
 from token_server.store.disk_shelf import default_state_dir
-
-if TYPE_CHECKING:
-    from token_server.server.service import Service
 
 Sources = Annotated[
     list[str] | None, option("rules", "A file or source URL to publish and follow.", metavar="SOURCE")
@@ -68,6 +58,7 @@ def serve(
 ) -> None:
     """Run a token server."""
     from token_server.admin.service import Admin
+    from token_server.cli.banner import banner
     from token_server.server.service import Service, Settings, listen
 
     if context.args:  # Not echoed, as it is most likely a URL with a password.
@@ -90,40 +81,6 @@ def serve(
     with listen(host, admin_port, "--admin-port") as admin_listener, closing(Service(settings)) as service:
         admin = Admin(service, token=admin_token, read_token=read_token)
         service.run(
-            on_ready=lambda: print(_banner(service, admin.console_link(admin_listener)), flush=True),
+            on_ready=lambda: print(banner(service, admin_listener, admin.generated_token), flush=True),
             beside=lambda: admin.serve(admin_listener),
         )
-
-
-def _banner(service: Service, console: str) -> str:
-    node = service.node
-    counts_in = "this process's memory (give --redis URL to share limits between servers)"
-    if node.home:
-        counts_in = f"Redis at {node.home.name}"
-        if not service.upkeep.is_in_touch():
-            counts_in += ", which cannot be reached: deciding alone until it can"
-    rules = sum(len(rules) for book in node.books.values() for rules in book.index.rules.values())
-    namespaces = ", ".join(sorted(node.books)[:5]) + (" and more" if len(node.books) > 5 else "")
-    lines = {
-        "Sentinel clients": _address(service.listener),
-        "HTTP decisions": f"http://{_address(service.http_listener)}",
-        "Console": console,
-        "Counting in": counts_in,
-        "Rules": f"{rules} in {namespaces}" if rules else "none yet; give --rules FILE, or use `rules push`",
-        "Try": _example_request(service),
-    }
-    return "\n".join(
-        ["token-server is ready", *(f"  {label:<18}{printable(text)}" for label, text in lines.items())]
-    )
-
-
-def _example_request(service: Service) -> str:
-    namespace = service.settings.namespace
-    resource = next(iter(service.node.books[namespace].index.by_name), "orders")
-    url = f"http://{_address(service.http_listener)}/v1/namespaces/{quote(namespace, safe='')}/acquire"
-    return shlex.join(["curl", "-d", json.dumps({"resource": resource}), url])
-
-
-def _address(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -1,14 +1,13 @@
-"""Read a node's tallies, and mask the values in them."""
+"""Read what is new in a node's tallies."""
 
 import heapq
 from collections.abc import Iterator
-from hashlib import blake2s
 from operator import itemgetter
 
-from token_server.engine.meter import MAX_CACHED_VALUE_BYTES
 from token_server.engine.namespace import Tally
+from token_server.node.masking import mask
 from token_server.node.node import Node
-from token_server.rules.compile import LimitRule
+from token_server.rules.enums import Kind
 from token_server.rules.models import GatewayFlowRule, ParamFlowRule, Rule
 from token_server.rules.values import value_text
 from token_server.store.samples import Counts, Label
@@ -17,14 +16,11 @@ VALUES_PER_RULE = 10
 VALUES_PER_SAMPLE = 50
 COUNTER_DIGITS = 8
 
-
-def mask(value: bytes) -> str:
-    """Tells values apart, and shows no part of them."""
-    return "#" + blake2s(value[:MAX_CACHED_VALUE_BYTES]).hexdigest()[:8]
+_COUNTING_KINDS = (Kind.FLOW, Kind.PARAM_FLOW, Kind.GW_FLOW)
 
 
 def label_of(rule: Rule, identity: str) -> Label:
-    counter = identity[:COUNTER_DIGITS] if isinstance(rule, LimitRule) else ""
+    counter = identity[:COUNTER_DIGITS] if rule.kind in _COUNTING_KINDS else ""
     return Label(rule.kind.value, rule.name, counter, getattr(rule, "shadow", False))
 
 

@@ -1,15 +1,21 @@
-"""Hide the parameter values that are written into a process's own rules, before those leave it."""
+"""Hide parameter values before they leave a node, those written into its own rules too."""
 
 import re
 from collections.abc import Callable
+from hashlib import blake2s
 
-from token_server.node.figures import mask
+from token_server.engine.meter import MAX_CACHED_VALUE_BYTES
 from token_server.rules.compile import value_bytes
 from token_server.rules.enums import ValueMatch
 from token_server.rules.models import GatewayFlowRule, ParamFlowRule, Rule
 from token_server.rules.parts import ParamException
 
 _MASK = re.compile("#[0-9a-f]{8}")
+
+
+def mask(value: bytes) -> str:
+    """Tells values apart, and shows no part of them."""
+    return "#" + blake2s(value[:MAX_CACHED_VALUE_BYTES]).hexdigest()[:8]
 
 
 def mask_of(value: str) -> str:

@@ -7,17 +7,16 @@ from typing import NamedTuple
 
 from token_server.engine.breaker import BreakerState
 from token_server.engine.lane import LATENCY_BOUNDS
-from token_server.node.figures import COUNTER_DIGITS
+from token_server.node.figures import label_of
 from token_server.node.node import Node
 from token_server.node.reporter import is_alone, versions_in_force
-from token_server.rules.enums import Kind
+from token_server.store.samples import Label
 
 PREFIX = "token_server_"
 
 Labels = tuple[tuple[str, str], ...]
 Point = tuple[str, Labels, float]  # What follows the family's name, the labels, and the value.
 
-_COUNTING_KINDS = (Kind.FLOW, Kind.PARAM_FLOW, Kind.GW_FLOW)
 _OUTCOMES = {
     False: (("outcome", "admitted"), ("outcome", "refused")),
     True: (("outcome", "shadow_admitted"), ("outcome", "shadow_refused")),
@@ -65,17 +64,17 @@ def _decisions(node: Node) -> dict[Labels, float]:
     counts: dict[Labels, float] = {}
     for name, of_namespace in tallies.items():
         for identity, tally in of_namespace.items():
-            rule = tally.rule
-            digits = identity[:COUNTER_DIGITS] if rule.kind in _COUNTING_KINDS else ""
-            admitted, refused = _labels(name, rule.kind, rule.name, digits, getattr(rule, "shadow", False))
+            admitted, refused = _labels(name, label_of(tally.rule, identity))
             counts[admitted] = counts.get(admitted, 0) + tally.admitted
             counts[refused] = counts.get(refused, 0) + tally.refused
     return counts
 
 
 @lru_cache(maxsize=4096)
-def _labels(namespace: str, kind: Kind, resource: str, digits: str, shadow: bool) -> tuple[Labels, Labels]:
-    common = (("namespace", namespace), ("kind", kind.value), ("resource", resource), ("rule", digits))
+def _labels(namespace: str, label: Label) -> tuple[Labels, Labels]:
+    """Those of the admitted calls, and those of the refused."""
+    kind, resource, digits, shadow = label
+    common = (("namespace", namespace), ("kind", kind), ("resource", resource), ("rule", digits))
     admitted, refused = _OUTCOMES[shadow]
     return (*common, admitted), (*common, refused)
 

@@ -30,8 +30,11 @@ log = logging.getLogger("token_server")
 
 MAX_KEPT_BYTES = 8 * 2**20
 MAX_BREAKERS = 200
+MAX_BREAKER_NAME = 200  # Under a regex rule, callers choose it.
 SAMPLES_PER_SEND = 30
 CLOCK_SLACK = 0.02  # Redis's clock is followed only past this, so that seconds are not cut twice.
+
+_SEVERITY = (BreakerState.CLOSED, BreakerState.HALF_OPEN, BreakerState.OPEN)
 
 
 class _OwnRules(NamedTuple):
@@ -180,9 +183,6 @@ def _breakers(node: Node) -> list[tuple[str, str, str, str]]:
             key = (name, breaker.resource, breaker.rule.resource)
             states[key] = max(states[key], _SEVERITY.index(breaker.state))
     return [
-        (name, resource[:200], pattern, _SEVERITY[severity].value)
+        (name, resource[:MAX_BREAKER_NAME], pattern, _SEVERITY[severity].value)
         for (name, resource, pattern), severity in states.most_common(MAX_BREAKERS)
     ]
-
-
-_SEVERITY = (BreakerState.CLOSED, BreakerState.HALF_OPEN, BreakerState.OPEN)

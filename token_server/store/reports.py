@@ -67,9 +67,8 @@ class Reports:
     def _note_written(self, total: int) -> None:
         """Redis caps a stream by entries only, and one node's can be a thousand times the size of another's."""
         marks, now = self._marks, self._redis_time
-        if marks and (
-            now < marks[-1][0] or total < marks[-1][1]
-        ):  # Its clock went back, or it lost its data.
+        then, total_then = marks[-1] if marks else (now, total)
+        if now < then or total < total_then:  # Its clock went back, or it lost its data.
             marks.clear()
             self._keep_from = 0.0
         marks.append((now, total))

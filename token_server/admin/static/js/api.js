@@ -2,7 +2,7 @@
 
 const READ_TIMEOUT_MS = 15_000;
 
-export class ApiError extends Error {
+class ApiError extends Error {
   /** `status` is 0 when no answer came. */
   constructor(status, { error, faults = [], version }) {
     super(error);

@@ -20,12 +20,20 @@ function gauge({ used, limit, resetAfter }) {
 }
 
 /** With `open`, each resource is a button that calls it. */
-export function quotasTable(quotas, open) {
+function quotasTable(quotas, open) {
   const subject = (quota) => {
     const [resource, words] = described(quota);
     return [open ? button("button.link", resource, () => open(quota.resource)) : resource, words];
   };
   return table([["Quota", "lead", subject], ["Used", "gauge", gauge]], quotas);
+}
+
+export function busiestQuotas({ quotas, total }, open) {
+  const shown = new Set(quotas.map((quota) => quota.resource)).size;
+  return [
+    h("div.scrolls", quotasTable(quotas, open)),
+    total > shown && h("footer", h("small", `The ${shown} busiest of ${number(total)} resources.`)),
+  ];
 }
 
 export function lookUpUsage(page, resource, onReset) {

@@ -4,7 +4,7 @@ import { get, newestOnly, within } from "../api.js";
 import { duration, number } from "../format.js";
 import { breakersTable, resourcesTable, shadowTable, tiles, valuesTable } from "../overview/cards.js";
 import { TrafficChart } from "../overview/chart.js";
-import { lookUpUsage, quotasTable } from "../overview/usage.js";
+import { busiestQuotas, lookUpUsage } from "../overview/usage.js";
 import { remember } from "../route.js";
 import { h, refresh } from "../ui/dom.js";
 import { button, card, chips, empty, name, searchBox } from "../ui/parts.js";
@@ -15,8 +15,8 @@ const SPANS = [["60", "1 min"], ["300", "5 min"]];
 export function overviewPage(page) {
   const view = { resource: page.params.resource ?? "", q: page.params.q ?? "", span: page.params.span ?? "300" };
   const chart = new TrafficChart(page.signal);
-  const [totals, title, spans, resources, quotas, values, breakers, shadows] =
-    ["div", "h2", "div.row", "div", "div", "div", "div", "div"].map((selector) => h(selector));
+  const [totals, title, spans] = [h("div"), h("h2"), h("div.row")];
+  const [resources, quotas, values, breakers, shadows] = Array.from({ length: 5 }, () => h("div"));
   let quotasDueAt = 0;
 
   function change(part) {
@@ -65,8 +65,7 @@ export function overviewPage(page) {
     quotasDueAt = performance.now() + QUOTAS_EVERY_MS;
     const answer = await get(within(page.namespace, "quotas")).catch((error) => ({ error }));
     refresh(quotas, answer.total
-      ? [h("div.scrolls", quotasTable(answer.quotas, lookUp)), answer.total > answer.quotas.length &&
-        h("footer", h("small", `The ${answer.quotas.length} busiest of ${number(answer.total)}.`))]
+      ? busiestQuotas(answer, lookUp)
       : empty(null, answer.error?.message ?? "Limits of a minute or longer show how much of them is used."));
   }
 

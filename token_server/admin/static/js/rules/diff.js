@@ -3,7 +3,7 @@
 import { number, plural } from "../format.js";
 import { h } from "../ui/dom.js";
 import { badge, name } from "../ui/parts.js";
-import { KINDS } from "./kinds.js";
+import { KINDS, valueAt } from "./kinds.js";
 
 /** A rule's description without the name that it opens with. */
 export function wordsOf(text, subject) {
@@ -11,15 +11,13 @@ export function wordsOf(text, subject) {
   return start < 0 ? text : text.slice(start + subject.length + 2);
 }
 
-const valueAt = (rule, path) =>
-  JSON.stringify(path.split(".").reduce((holder, part) => holder?.[part], rule) ?? null);
+const textAt = (entry, path) => JSON.stringify(valueAt(entry.rule, path) ?? null);
 
 function changeItem({ kind, before, after, fields, resetsUsage }) {
   const subject = (after ?? before).name;
-  const line = (selector, entry) => entry && h(selector, before?.name === after?.name || !before || !after
-    ? wordsOf(entry.text, entry.name) : entry.text);
-  const edits = before && after
-    ? fields.map((path) => `${path}: ${valueAt(before.rule, path)} → ${valueAt(after.rule, path)}`) : [];
+  const isRenamed = before && after && before.name !== after.name;
+  const line = (selector, entry) => entry && h(selector, isRenamed ? entry.text : wordsOf(entry.text, entry.name));
+  const edits = fields.map((path) => `${path}: ${textAt(before, path)} → ${textAt(after, path)}`);
   return h("li",
     h("div.row",
       !before ? badge("good", "Added") : !after ? badge("bad", "Removed") : badge("plain", "Changed"),

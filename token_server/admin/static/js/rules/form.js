@@ -3,7 +3,7 @@
 import { sentence } from "../format.js";
 import { h } from "../ui/dom.js";
 import { inputFor } from "../ui/inputs.js";
-import { KINDS } from "./kinds.js";
+import { KINDS, valueAt } from "./kinds.js";
 
 const same = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 const isShown = (field, values) => field.when?.(values) ?? true;
@@ -13,7 +13,7 @@ const besideField = (message) => sentence(message.replace(/; add it$/, "").repla
 
 function valueOf(field, rule) {
   if (field.read) return field.read(rule);
-  const value = field.path.split(".").reduce((holder, name) => holder?.[name], rule) ?? field.initial;
+  const value = valueAt(rule, field.path) ?? field.initial;
   return value === field.unset ? undefined : value;
 }
 

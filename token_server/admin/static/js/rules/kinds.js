@@ -5,6 +5,8 @@
 // with "$" is no field of the rule: `read` works it out, `write` turns it into fields, and it shows their
 // `faults`. A field that an edit hides goes back to its default, unless it is one to `keep`.
 
+export const valueAt = (rule, path) => path.split(".").reduce((holder, name) => holder?.[name], rule);
+
 const SLIDING = { second: 1, minute: 60, hour: 3600 };
 const PERIODS = ["hour", "day", "month"];
 
