@@ -232,6 +232,13 @@ def test_rules_that_a_one_shot_check_cannot_apply_are_logged_once(client, server
     assert server.log.count("(circuit breaker) for watched does not apply") == 1
 
 
+def test_a_system_rule_is_logged_as_idle_even_if_every_check_is_a_simple_one(start_server):
+    server = start_server(rules={"system": [{"qps": 1}], "flow": [{"resource": "a", "count": 100}]})
+    with httpx.Client(base_url=server.http_url + BASE, trust_env=False, timeout=30) as client:
+        assert [acquire(client, "a").status_code for _ in range(3)] == [200] * 3
+    assert server.log.count("a system rule does not apply") == 1
+
+
 def test_a_check_from_an_untrusted_peer_is_refused_and_costs_nothing(start_server):
     server = start_server("--trusted-proxies", "10.0.0.0/8", rules={"gw-flow": [hourly("a", 1)]})
     with httpx.Client(base_url=server.http_url + BASE, trust_env=False, timeout=30) as client:

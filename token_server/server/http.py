@@ -63,6 +63,8 @@ class HttpService:
                 return self._refuse_peer(session.peer)
             if (book := self._node.books.get(endpoint.namespace)) is None:
                 return encode(problem(404, f"there is no namespace {endpoint.namespace!r}; push rules to it"))
+            if book.index.system and book.system_plan not in self._reviewed:
+                self._review(book, book.system_plan)
             if not endpoint.is_acquire:
                 try:
                     return self._check_gateway(session, endpoint, message, book, now)
@@ -120,8 +122,6 @@ class HttpService:
         for plan in plans:
             if plan.only_gate is None and plan not in self._reviewed:
                 self._review(book, plan)
-        if book.index.system and book.system_plan not in self._reviewed:
-            self._review(book, book.system_plan)
         admission = Admission(book, False)
         admission.begin(plans, call, now)
         if (decision := admission.decision) is None:
