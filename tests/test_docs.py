@@ -1,4 +1,4 @@
-"""Every Python example in the README and the docs runs.
+"""Every Python example in the README and the docs runs, every command parses, and every link leads somewhere.
 
 A page is one program: its blocks run in order and share names, in an empty directory.
 - A fenced block whose first line has `title="NAME"` is written to that file.
@@ -10,6 +10,7 @@ A page is one program: its blocks run in order and share names, in an empty dire
 
 import json
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -18,9 +19,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import typer
 
 from tests.support.programs import LOOPBACK, ROOT
 from tests.support.token_server import PATIENT
+from token_server.cli import app
 
 BLOCK = re.compile(
     r"^ *(?:```(?P<language>\w*)(?P<options>.*)|<!-- setup)\n(?P<text>(?s:.*?))^ *(?(language)```|-->)$",
@@ -76,6 +79,7 @@ def blocks_of(page):
 
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+ALL_PAGES = [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("examples/*/*.md"))]
 
 
 @pytest.fixture
@@ -148,3 +152,55 @@ socket.create_connection({other.getsockname()})
     assert result.stdout.startswith(f"7 http://{LOOPBACK}:")
     assert ":18731" not in result.stdout
     assert "reaches for" in result.stderr
+
+
+def commands_of(page):
+    for block in blocks_of(page):
+        for line in re.findall(r"^(?:\$ )?token-server (.+)", block.text.replace("\\\n", ""), re.MULTILINE):
+            yield shlex.split(line, comments=True)
+
+
+def parse(arguments):
+    """Raise what the command would for an unknown name or a bad argument, without running it."""
+    command = typer.main.get_command(app)
+    while hasattr(command, "commands"):
+        command, arguments = command.commands[arguments[0]], arguments[1:]
+    assert command.make_context("token-server", arguments).args == []
+
+
+def test_the_commands_parse():
+    commands = [command for page in ALL_PAGES for command in commands_of(page)]
+    assert {"serve", "rules", "status", "usage"} <= {command[0] for command in commands}
+    for command in commands:
+        parse(command)
+
+
+def test_a_command_with_an_unknown_option_does_not_parse():
+    with pytest.raises(Exception, match="No such option"):
+        parse(["rules", "push", "rules.json", "--radish"])
+
+
+def prose_of(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def broken_links(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose_of(page)):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            yield link
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    assert [(page.name, link) for page in ALL_PAGES for link in broken_links(page)] == []
+
+
+def test_a_link_to_a_missing_file_or_heading_is_found(tmp_path):
+    (page := tmp_path / "page.md").write_text("# It's `here`\n[a](#its-here) [b](page.md#gone) [c](gone.md)")
+    assert list(broken_links(page)) == ["page.md#gone", "gone.md"]

@@ -1,4 +1,4 @@
-"""Install the package outside the checkout, as users do, and use it from another directory."""
+"""Start as users do: `make run` in a fresh clone, or an install that is used from another directory."""
 
 import functools
 import json
@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tomllib
@@ -15,8 +16,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support.programs import ROOT, require
-from tests.support.token_server import PATIENT, TokenServer
+from tests.support.programs import ROOT, free_port, require, wait_until
+from tests.support.token_server import ANY_PORTS, PATIENT, TokenServer
 
 pytestmark = pytest.mark.xdist_group("install")  # The tests share one virtualenv.
 
@@ -30,11 +31,14 @@ with Limiter(sys.argv[1], rules=FlowRule(resource="mail", count=2, duration_in_s
 """
 
 
+def environment():
+    """Without what the test run's own Python, git and make pass down, such as `ARGS`."""
+    inherited = ("PYTHON", "GIT_", "MAKE", "MFLAGS", "ARGS")
+    return {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
+
+
 def run(*command, cwd):
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "GIT_"))
-    }
-    done = subprocess.run([*map(str, command)], cwd=cwd, env=environment, capture_output=True, text=True)
+    done = subprocess.run([*map(str, command)], cwd=cwd, env=environment(), capture_output=True, text=True)
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -154,3 +158,33 @@ def test_the_installed_command_and_library_work(
 
     printed = run(venv / "bin" / "python", "-c", EXAMPLE, redis_server.url, cwd=tmp_path)
     assert printed.startswith(f"[True, True, False] {venv}")
+
+
+@pytest.mark.timeout(600)
+def test_make_run_in_a_fresh_clone_refuses_the_readme_s_sixth_request(repository, tmp_path):
+    clone, output, port = tmp_path / "clone", tmp_path / "output", free_port()
+    run(require("git"), "clone", repository, clone, cwd=tmp_path)
+    request = re.search(r"^curl (.+)", (clone / "README.md").read_text(), re.MULTILINE)[1]
+    curl = [require("curl"), "--noproxy", "*", *shlex.split(request.replace(":18731/", f":{port}/"))]
+    settings = {"TOKEN_SERVER_HTTP_PORT": str(port), "TOKEN_SERVER_STATE_DIR": str(tmp_path / "state")}
+
+    with output.open("w") as file:
+        make = subprocess.Popen(
+            [require("make"), "run", f"PYTHON={sys.executable}"],
+            cwd=clone,
+            env=environment() | ANY_PORTS | settings,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    try:
+        wait_until(lambda: "  Try " in output.read_text() or make.poll() is not None, 540)
+        assert make.poll() is None, output.read_text()
+        answers = [json.loads(run(*curl, cwd=tmp_path))["allowed"] for _ in range(6)]
+    finally:
+        if make.poll() is None:
+            os.killpg(make.pid, signal.SIGTERM)
+        make.wait()
+
+    assert answers == [True] * 5 + [False]
+    assert run("git", "status", "--porcelain", cwd=clone) == ""
