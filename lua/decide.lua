@@ -35,6 +35,29 @@ local function new_limit(spec)
   return limit
 end
 
+local function catch_up(limit, state, now)
+  local stamp = state[1]
+  if not stamp or stamp > now then
+    state[1] = now
+  end
+  limit.algorithm.advance(limit, state, now)
+  state[1] = now
+end
+
+-- A call under one limit, which waits for nothing. Returns the tokens left, or if it is refused, less than 0;
+-- and, if the state must be saved, when it is empty.
+local function decide_plainly(limit, state, now, cost)
+  local algorithm, stamp = limit.algorithm, state[1]
+  catch_up(limit, state, now)
+  local left = algorithm.room(limit, state) - cost
+  if left >= 0 then
+    algorithm.charge(limit, state, now, cost, now)
+  elseif not stamp or stamp <= now then
+    return left
+  end
+  return left, algorithm.empty_at(limit, state, now)
+end
+
 local function adjust(limit, state, now, tokens, at, weight)
   local algorithm = limit.algorithm
   if algorithm.hold then
@@ -100,13 +123,7 @@ end
 local function decide(rows, adjustments, leases, now, weight)
   local size, answer = #rows, {}
   for i = 1, size, ROW do
-    local limit, state = rows[i], rows[i + 2]
-    local stamp = state[1]
-    if not stamp or stamp > now then
-      state[1] = now
-    end
-    limit.algorithm.advance(limit, state, now)
-    state[1] = now
+    catch_up(rows[i], rows[i + 2], now)
   end
 
   local first, leases_from = adjustments * ROW + 1, size - leases * ROW + 1

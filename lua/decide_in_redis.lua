@@ -1,137 +1,96 @@
--- Decide one batch in Redis: load every state, decide, save. No write comes before the last read, so a
--- call that Redis refuses has charged nothing.
+-- Decide one batch in Redis: load states, decide, save. Redis turns a script away at its first write or not
+-- at all, so a call that it refuses has charged nothing.
 --
--- ARGV[1] is MessagePack: the limits' specs, each table's number of keys, the rows, and the numbers of
--- adjustments and leases. A row arrives as: limit number, table number, field, tokens, detail.
--- The reply is MessagePack too: the time, and the answer with each row's packed state in its last column.
---
--- A table is a hash of field -> state, packed as little-endian doubles. Fields cannot expire one by one,
--- so a table of many values has a second key: from time to time the hash is renamed to that, where it
--- lives until its last state is empty, while the values still in use move to a fresh one.
-local call, pack, unpack_doubles, unpack = redis.call, struct.pack, struct.unpack, unpack
-
-local HEADER, HEADER_FORMAT = "~", "<ddd" -- When the hash was born, when it ends, when the older one ends.
-local GRACE_MS = 500
-local LONGEST_LIFE_MS = 20 * 365 * 86400000 -- An absurd debt would outlast what PEXPIREAT accepts.
-
-local formats = { "<d", "<dd", "<ddd", "<dddd" }
-local function doubles(count)
-  formats[count] = "<" .. string.rep("d", count)
-  return formats[count]
-end
-
--- Return the packed state of each of the table's fields, in their order, or false where there is none.
-local function load(hash, now)
-  local fields = hash.fields
-  local found = call("HMGET", hash.key, unpack(fields))
-  if found[1] then
-    hash.born, hash.ends, hash.older_ends = unpack_doubles(HEADER_FORMAT, found[1])
-  end
-  if hash.older_ends > now then
-    local missing, count = {}, 0
-    for i = 2, #fields do
-      if not found[i] then
-        count = count + 1
-        missing[count] = fields[i]
-      end
-    end
-    if count > 0 then
-      local older = call("HMGET", hash.older_key, unpack(missing))
-      for i = #fields, 2, -1 do
-        if not found[i] then
-          found[i], count = older[count], count - 1
-        end
-      end
-    end
-  end
-  return found
-end
-
-local function save(hash, writes, needed, now)
-  local turns_over = hash.older_key
-    and hash.ends > 0
-    and hash.older_ends <= now
-    and now - hash.born > max(needed - now, GRACE_MS)
-  if turns_over then
-    call("UNLINK", hash.older_key) -- Frees it in the background, which RENAME would not.
-    call("RENAME", hash.key, hash.older_key)
-    hash.born, hash.older_ends = now, hash.ends
-  end
-  local extends = turns_over or needed > hash.ends
-  if extends then
-    hash.ends = max(hash.ends, needed + GRACE_MS)
-    writes[#writes + 1] = HEADER
-    writes[#writes + 1] = pack(HEADER_FORMAT, hash.born, hash.ends, hash.older_ends)
-  end
-  call("HSET", hash.key, unpack(writes))
-  if extends then
-    call("PEXPIREAT", hash.key, string.format("%.0f", hash.ends + GRACE_MS))
-  end
-end
-
+-- KEYS has each hash's key, followed by its older key if it has one.
+-- ARGV[1] is MessagePack: the limits' specs, the crowds, the rows, and the numbers of adjustments and leases.
+-- A hash is given as the number of its key, negated if it has an older one.
+--   a crowd  arrives as: limit number, hash, fields, costs
+--   a row    arrives as: limit number, hash, field, tokens, detail
+-- The reply is MessagePack too: the time; for each crowd, what is left of each value, the packed states and
+-- when they are all empty; and the answer to the rows, with each row's packed state in its last column.
 local time = call("TIME")
 local now = time[1] * 1000 + time[2] / 1000
-local limits, hashes, rows, adjustments, leases = unpack((cmsgpack.unpack(ARGV[1])))
+local limits, crowds, rows, adjustments, leases = unpack((decode(ARGV[1])))
 
-for i = 1, #limits do
-  limits[i] = new_limit(limits[i])
-end
-local key = 1
-for i = 1, #hashes do
-  local keys = hashes[i]
-  hashes[i] = {
-    key = KEYS[key],
-    older_key = keys == 2 and KEYS[key + 1],
-    fields = { HEADER, nil },
-    rows = { 0, nil }, -- Where each field's row starts.
-    born = now,
-    ends = 0,
-    older_ends = 0,
-  }
-  key = key + keys
-end
-
-for i = 1, #rows, ROW do
-  local hash = hashes[rows[i + 1]]
-  local count = #hash.fields + 1
-  rows[i], hash.fields[count], hash.rows[count] = limits[rows[i]], rows[i + 2], i
-end
-
-for _, hash in ipairs(hashes) do
-  local fields, starts, found, states = hash.fields, hash.rows, load(hash, now), {}
-  for n = 2, #fields do
-    local state, packed = states[fields[n]], found[n]
-    if not state then
-      if packed then
-        local count = #packed / 8
-        state = { unpack_doubles(formats[count] or doubles(count), packed) }
-        state[count + 1] = nil
-      else
-        state = { nil, nil, nil } -- Room for a window's first state.
-      end
-      states[fields[n]] = state
-    end
-    rows[starts[n] + 1], rows[starts[n] + 2] = packed, state
+local function keys_of(hash)
+  if hash > 0 then
+    return KEYS[hash]
   end
+  return KEYS[-hash], KEYS[1 - hash]
 end
 
-local answer = decide(rows, adjustments, leases, now, 1)
+local function unpacked(packed)
+  return packed and { decode(packed) } or { nil, nil, nil, nil, nil } -- Room for a window's first state.
+end
 
-for _, hash in ipairs(hashes) do
-  local fields, starts, writes, count, needed = hash.fields, hash.rows, { nil, nil }, 0, now
-  for n = 2, #fields do
-    local i = starts[n]
-    local state, empty_at = rows[i + 2], answer[i + 3]
-    local packed = pack(formats[#state] or doubles(#state), unpack(state))
-    answer[i + 4] = packed
-    if empty_at > now or rows[i + 1] then -- A refusal creates nothing.
-      writes[count + 1], writes[count + 2], count = fields[n], packed, count + 2
+local function serve_crowd(limit, hash, fields, costs)
+  local key, older_key = keys_of(hash)
+  local states, header = load(key, older_key, fields, now)
+  local writes, count, needed = { nil, nil }, 0, now
+  for i = 1, #fields do
+    local state = unpacked(states[i])
+    local left, empty_at = decide_plainly(limit, state, now, costs[i])
+    costs[i] = left
+    if empty_at then
+      local packed = encode(unpack(state))
+      states[i], writes[count + 1], writes[count + 2], count = packed, fields[i], packed, count + 2
       needed = empty_at > needed and empty_at or needed
     end
   end
   if count > 0 then
-    save(hash, writes, ceil(min(needed, now + LONGEST_LIFE_MS)), now)
+    save(key, older_key, header, writes, needed, now)
   end
+  return { costs, states, max(needed, header[2]) }
 end
 
-return cmsgpack.pack({ now, answer })
+local function serve_rows()
+  local groups = {} -- For each hash: its rows' fields, and where each of those rows starts.
+  for i = 1, #rows, ROW do
+    local group = groups[rows[i + 1]]
+    if group then
+      local count = #group.fields + 1
+      group.fields[count], group.starts[count] = rows[i + 2], i
+    else
+      groups[rows[i + 1]] = { fields = { rows[i + 2] }, starts = { i }, header = false }
+    end
+    rows[i] = limits[rows[i]]
+  end
+
+  for hash, group in pairs(groups) do
+    local fields, starts, states, key, older_key = group.fields, group.starts, {}, keys_of(hash)
+    local found, header = load(key, older_key, fields, now)
+    for n = 1, #fields do
+      local state = states[fields[n]] or unpacked(found[n])
+      states[fields[n]], rows[starts[n] + 1], rows[starts[n] + 2] = state, found[n], state
+    end
+    group.header = header
+  end
+
+  local answer = decide(rows, adjustments, leases, now, 1)
+
+  for hash, group in pairs(groups) do
+    local fields, starts, writes, count, needed = group.fields, group.starts, { nil, nil }, 0, now
+    for n = 1, #fields do
+      local i = starts[n]
+      local packed, empty_at = encode(unpack(rows[i + 2])), answer[i + 3]
+      answer[i + 4] = packed
+      if empty_at > now or rows[i + 1] then -- A refusal creates nothing.
+        writes[count + 1], writes[count + 2], count = fields[n], packed, count + 2
+        needed = empty_at > needed and empty_at or needed
+      end
+    end
+    if count > 0 then
+      local key, older_key = keys_of(hash)
+      save(key, older_key, group.header, writes, needed, now)
+    end
+  end
+  return answer
+end
+
+for i = 1, #limits do
+  limits[i] = new_limit(limits[i])
+end
+for i, crowd in ipairs(crowds) do
+  crowds[i] = serve_crowd(limits[crowd[1]], crowd[2], crowd[3], crowd[4])
+end
+return encode({ now, crowds, rows[1] and serve_rows() or rows })

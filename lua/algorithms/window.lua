@@ -1,5 +1,6 @@
--- Sliding window of epoch-aligned buckets.
--- State, from limit.base: tokens borrowed from the next bucket, then the current bucket, then older ones.
+-- Sliding window of epoch-aligned buckets, kept in a ring so that time passing moves nothing.
+-- State, from limit.base: tokens borrowed from the next bucket, the sum of the ring, where in the state the
+-- current bucket is, and the ring. The ring starts as one bucket, and grows with time to its full length.
 local window = {}
 
 local MAX_BORROW_WAIT_MS = 500 -- Sentinel's occupy timeout.
@@ -14,86 +15,93 @@ function window.prepare(limit)
 end
 
 function window.advance(limit, state, now)
-  local base, width = limit.base, limit.width
-  if not state[base] then
-    state[base], state[base + 1] = 0, 0
-    return
+  local base, width, stamp = limit.base, limit.width, state[1]
+  local borrowed, used, head, first = state[base], state[base + 1], state[base + 2], base + 3
+  local passed = ((now - now % width) - (stamp - stamp % width)) / width
+  if head and passed <= limit.buckets then
+    local last = base + 2 + limit.buckets
+    for _ = 1, passed do
+      head = head < last and head + 1 or first
+      used = used - (state[head] or 0) + borrowed
+      state[head], borrowed = borrowed, 0
+    end
+    if used + borrowed > 0 then
+      state[base], state[base + 1], state[base + 2] = borrowed, used, head
+      return
+    end
   end
-  local passed = floor(now / width) - floor(state[1] / width)
-  if passed == 0 then
-    return
-  end
-  local size, last = #state, base + limit.buckets
-  local oldest = last - passed < size and last - passed or size -- Of those that stay, and are not empty.
-  while oldest >= base and state[oldest] == 0 do
-    oldest = oldest - 1
-  end
-  last = oldest >= base and oldest + passed or base + 1
-  for i = size + 1, last do
-    state[i] = 0
-  end
-  for i = oldest, base, -1 do
-    state[i + passed] = state[i]
-  end
-  for i = base, oldest >= base and base + passed - 1 or last do
-    state[i] = 0
-  end
-  for i = size, last + 1, -1 do
+  for i = #state, first + 1, -1 do
     state[i] = nil
   end
+  state[base], state[base + 1], state[base + 2], state[first] = 0, 0, first, 0
 end
 
--- Returns too the room in the next window, which borrowed tokens can make the smaller.
+-- Where the bucket is that began `age` buckets before the current one. The ring may not reach there yet.
+local function place(limit, state, age)
+  local index = state[limit.base + 2] - age
+  return index > limit.base + 2 and index or index + limit.buckets
+end
+
+local function next_room(limit, state)
+  local base, oldest = limit.base, state[place(limit, state, limit.buckets - 1)]
+  return limit.tokens - state[base] - state[base + 1] + (oldest or 0)
+end
+
 function window.room(limit, state)
-  local base, room = limit.base, limit.tokens
-  for i = base + 1, #state do
-    room = room - state[i]
-  end
-  local next_room = room - state[base] + (state[base + limit.buckets] or 0)
-  return room < next_room and room or next_room, next_room
+  local base = limit.base
+  local room = limit.tokens - state[base + 1]
+  return state[base] > 0 and min(room, next_room(limit, state)) or room
 end
 
 function window.bucket_end(limit, now)
-  return (floor(now / limit.width) + 1) * limit.width
+  return now - now % limit.width + limit.width
 end
 
 -- A prioritized call may borrow from the next bucket.
 function window.queue(limit, state, now, cost)
-  local _, next_room = window.room(limit, state)
   local at = window.bucket_end(limit, now)
-  if cost <= next_room and at - now < MAX_BORROW_WAIT_MS then
+  if cost <= next_room(limit, state) and at - now < MAX_BORROW_WAIT_MS then
     return at
   end
 end
 
-local function window_index(limit, now, at)
-  return max(limit.base, limit.base + 1 + floor(now / limit.width) - floor(at / limit.width))
+-- Of the bucket that holds the time `at`; -1 for the next one.
+local function age_of(limit, now, at)
+  return max(-1, floor(now / limit.width) - floor(at / limit.width))
 end
 
 function window.charge(limit, state, now, tokens, at)
-  local index = limit.base + 1
-  if at == now then
-    state[index] = state[index] + tokens
-    return
-  end
-  index = window_index(limit, now, at)
-  if index <= limit.base + limit.buckets then
+  local base = limit.base
+  local index = state[base + 2]
+  if at ~= now then
+    local age = age_of(limit, now, at)
+    if age < 0 then
+      state[base] = state[base] + tokens
+    end
+    if age < 0 or age >= limit.buckets then
+      return
+    end
+    index = place(limit, state, age)
     for i = #state + 1, index do
       state[i] = 0
     end
-    state[index] = state[index] + tokens
   end
+  state[index], state[base + 1] = state[index] + tokens, state[base + 1] + tokens
 end
 
 function window.give_back(limit, state, now, tokens, at)
-  local first, last = limit.base, #state
+  local base, newest, oldest = limit.base, -1, limit.buckets - 1
   if at ~= ANY_TIME then
-    first = window_index(limit, now, at)
-    last = min(first, last)
+    newest = age_of(limit, now, at)
+    oldest = min(newest, oldest)
   end
-  for i = first, last do
-    local taken = min(tokens, state[i])
-    state[i], tokens = state[i] - taken, tokens - taken
+  for age = newest, oldest do
+    local index = age < 0 and base or place(limit, state, age)
+    local taken = min(tokens, state[index] or 0)
+    if taken > 0 then
+      state[index], tokens = state[index] - taken, tokens - taken
+      state[base + 1] = state[base + 1] - (age < 0 and 0 or taken)
+    end
   end
 end
 
@@ -101,25 +109,27 @@ function window.retry_at(limit, state, now, cost)
   if cost > limit.tokens then
     return NEVER
   end
-  -- Find the newest bucket that must leave the window before the cost fits.
-  local base, used = limit.base, cost
-  for i = base, min(#state, base + limit.buckets - 1) do
-    used = used + state[i]
-    if used > limit.tokens then
-      return window.bucket_end(limit, now) + (base + limit.buckets - i) * limit.width
-    end
-  end
-  return window.bucket_end(limit, now)
+  -- Buckets leave the window, oldest first, until the cost fits. Borrowed tokens are the last to go.
+  local excess, age = state[limit.base] + state[limit.base + 1] + cost - limit.tokens, limit.buckets
+  repeat
+    age = age - 1
+    excess = age < 0 and 0 or excess - (state[place(limit, state, age)] or 0)
+  until excess <= 0
+  return window.bucket_end(limit, now) + (limit.buckets - 1 - age) * limit.width
 end
 
 function window.empty_at(limit, state, now)
-  local base, width = limit.base, limit.width
-  for i = base, #state do
-    if state[i] > 0 then
-      return (floor(now / width) + 1 + base + limit.buckets - i) * width
-    end
+  local base, width, age = limit.base, limit.width, 0
+  if state[base] > 0 then
+    age = -1
+  elseif state[base + 1] <= 0 then
+    return now
+  elseif state[state[base + 2]] == 0 then
+    repeat
+      age = age + 1
+    until age == limit.buckets or (state[place(limit, state, age)] or 0) > 0
   end
-  return now
+  return now - now % width + (limit.buckets - age) * width
 end
 
 return window

@@ -5,13 +5,14 @@ The stand-in runs the product's own Lua on states that it keeps; only the networ
 
 import heapq
 import itertools
-import struct
 from typing import NamedTuple
 
+import msgpack
 from lupa.lua51 import LuaRuntime
 
 from token_server.engine.admission import Admission
-from token_server.engine.batch import ROW, STATE
+from token_server.engine.batch import EMPTY_AT, ROOM, ROW, STATE
+from token_server.engine.crowd import Audience
 from token_server.engine.engine import TICK, Engine
 from token_server.engine.gate import Call
 from token_server.engine.rulebook import Protections, Rulebook
@@ -46,8 +47,13 @@ class Store:
         for (spec, _, tokens, detail), state in zip(rows, states, strict=True):
             cells += (self._new_limit(table(spec, recursive=True)), 0, state, tokens, detail)
         answer = list(self._decide(table(cells), adjustments, leases, now_ms, 1).values())
-        answer[STATE::ROW] = [struct.pack(f"<{len(state)}d", *state.values()) for state in states]
+        answer[STATE::ROW] = [b"".join(map(msgpack.packb, state.values())) for state in states]
         return answer
+
+    def run_crowd(self, rows, now_ms):
+        answer = self.run(rows, 0, 0, now_ms)
+        remainders = [room - row[2] for room, row in zip(answer[ROOM::ROW], rows, strict=True)]
+        return remainders, answer[STATE::ROW], max(answer[EMPTY_AT::ROW])
 
 
 class Cluster:
@@ -120,6 +126,20 @@ class Cluster:
             self.run(0.001)
         return sum(outcome.call.cost for outcome in self.outcomes[before:] if outcome.decision)
 
+    def admitted_in_crowd(self, node, resource, values):
+        """Ask once for each of `values` as the wire does, and return those that were admitted."""
+        meter, verdicts = self.books[node].plan(resource, self.now).only_gate.meter, {}
+        audience = Audience(
+            lambda tickets, lefts: verdicts.update(zip(tickets, (left >= 0 for left in lefts), strict=True)),
+            lambda ticket, decision: verdicts.update({ticket: decision.allowed}),
+        )
+        for value in values:
+            assert meter.join_crowd(value.encode(), 1, value, audience)
+        self.step(node)
+        while len(verdicts) < len(values):
+            self.run(0.001)
+        return {value for value in values if verdicts[value]}
+
     def step(self, node):
         engine = self.engines[node]
         engine.expire(self.now, self.now)
@@ -140,19 +160,26 @@ class Cluster:
 
     def _send(self, node, lane, batch):
         connection, now_ms = self._connection[lane], lane.store_ms(self.now)
-        rows = [
-            (counter.meter.spec(now_ms), (counter.table.identity, counter.field), tokens, detail)
-            for counter, tokens, detail in batch.rows
+
+        def row(holder, field, tokens, detail):
+            return holder.meter.spec(now_ms), (holder.table.identity, field), tokens, detail
+
+        rows = [row(counter, counter.field, tokens, detail) for counter, tokens, detail in batch.rows]
+        crowds = [
+            [row(crowd, field, cost, 1) for field, cost in zip(crowd.fields, crowd.costs, strict=True)]
+            for crowd in batch.crowds
         ]
+        adjustments = batch.adjustments
 
         def run_script():
             at_ms = round((EPOCH + self.now) * 1e6) / 1e3
-            cells = self.store.run(rows, batch.adjustments, batch.leases, at_ms)
-            self._in_order((connection, "back"), lambda: receive(at_ms, cells))
+            answers = [self.store.run_crowd(crowd, at_ms) for crowd in crowds]
+            cells = self.store.run(rows, adjustments, batch.leases, at_ms)
+            self._in_order((connection, "back"), lambda: receive(at_ms, answers, cells))
 
-        def receive(at_ms, cells):
+        def receive(*reply):
             if self._connection[lane] is connection:
-                self.engines[node].settle(lane, at_ms, cells, self.now)
+                self.engines[node].settle(lane, *reply, self.now)
                 self.step(node)
 
         self._in_order((connection, "there"), run_script)

@@ -6,9 +6,10 @@ from typing import Any
 
 from token_server.engine.batch import EMPTY_AT, GRANTED, NEVER, ROOM, ROW, STATE, TIME, Ask, Batch
 from token_server.engine.counter import WITHIN_LIMIT, Counter, Refusal
+from token_server.engine.crowd import CrowdAnswer
 from token_server.engine.decision import Decision, Reason, new_decision
 from token_server.engine.lane import Lane
-from token_server.engine.table import MAX_VALUES_PER_LIMIT, SHARDS
+from token_server.engine.table import MAX_VALUES_PER_LIMIT, SHARDS, Table
 from token_server.rules.enums import OnRedisFailure
 from token_server.rules.limits import Role
 
@@ -41,11 +42,29 @@ class Answer:
         cells = self.cells
         for row, state in zip(self.batch.rows, cells[STATE::ROW]):  # noqa: B905 - `strict` doubles its cost.
             row[0].table.states[row[0].field] = state
-        ends = self.now + (max(cells[EMPTY_AT::ROW]) - self.at_ms) / 1000  # Late for some, which is harmless.
+        empty_at = max(cells[EMPTY_AT::ROW])  # Late for some, which is harmless.
         for table in self.batch.tables:
-            table.ends = max(table.ends, ends)
-            if len(table.states) >= MAX_SEEN_PER_GENERATION:
-                table.turn_over()
+            self._keep_until(table, empty_at)
+
+    def _keep_until(self, table: Table, empty_at: float) -> None:
+        table.ends = max(table.ends, self.now + (empty_at - self.at_ms) / 1000)
+        if len(table.states) >= MAX_SEEN_PER_GENERATION:
+            table.turn_over()
+
+    def deliver_crowds(self, answers: Sequence[CrowdAnswer]) -> None:
+        for crowd, (remainders, states, empty_at) in zip(self.batch.crowds, answers, strict=True):
+            crowd.table.states.update(zip(crowd.fields, states))  # noqa: B905
+            self._keep_until(crowd.table, empty_at)
+            crowd.deliver(remainders)
+
+    def add_rows_of_dispersed(self, answers: Sequence[CrowdAnswer]) -> None:
+        """Fill in the rows that `Batch.disperse_crowds` added."""
+        cells: list[Any] = []
+        for remainders, states, empty_at in answers:
+            for left, state in zip(remainders, states, strict=True):
+                cells += (int(left >= 0), 0, self.at_ms, empty_at, state)
+        start = self.batch.adjustments * ROW
+        self.cells = [*self.cells[:start], *cells, *self.cells[start:]]
 
     def take_leases(self) -> None:
         rows, cells = self.batch.rows, self.cells

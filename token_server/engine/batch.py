@@ -11,6 +11,7 @@ from token_server.engine.decision import Decision
 from token_server.engine.namespace import Tally
 
 if TYPE_CHECKING:
+    from token_server.engine.crowd import Crowd
     from token_server.engine.shares import Share
     from token_server.engine.table import Table
 
@@ -50,6 +51,7 @@ class Batch:
     __slots__ = (
         "adjustments",
         "asks",
+        "crowds",
         "due_at",
         "leases",
         "overdue",
@@ -77,5 +79,13 @@ class Batch:
         self.sent_at = now  # Before it was sent.
         self.due_at = math.inf  # The driver sets this once it has been, so that its own delays do not count.
         self.overdue = False  # Its asks have been decided without it.
+        self.crowds: Sequence[Crowd] = ()
         self.tables: Collection[Table] = ()
         self.shares: list[Share] = []  # Those with debts that it carries.
+
+    def disperse_crowds(self) -> None:
+        """Put the crowds' calls ahead of the other asks, as if they had been sent that way."""
+        asks = [ask for crowd in self.crowds for ask in crowd.disperse()]
+        self.rows[self.adjustments : self.adjustments] = [(*ask.checks[0], 1) for ask in asks]
+        self.asks, self.crowds = asks + self.asks, ()
+        self.tables = {row[0].table for row in self.rows}

@@ -11,6 +11,7 @@ from token_server.engine import fallback, shares
 from token_server.engine.answers import Answer
 from token_server.engine.batch import Ask, Batch, Listener
 from token_server.engine.counter import Check, Counter, decide_at_once
+from token_server.engine.crowd import Crowd, CrowdAnswer
 from token_server.engine.lane import LATENCY_BOUNDS, Lane
 from token_server.engine.meter import Meter
 from token_server.engine.namespace import Namespace
@@ -141,7 +142,7 @@ class Engine:
                 answer.deliver()
         for lane in self.remotes:
             while lane.alone and lane.queue:
-                self._decide_alone(lane, self._unleased(lane, now), now)
+                self._decide_alone(lane, self._take(lane, now)[0], now)
         if self.has_work_here():  # A listener asked for more.
             self.decide_here(now)
 
@@ -169,39 +170,50 @@ class Engine:
         flights = lane.flights
         if not flights:
             return True
-        is_worth_it = len(lane.queue) >= OVERLAP_ASKS or (lane.queue and not flights[-1].asks)
-        if is_worth_it and len(flights) < OVERLAP_FLIGHTS:
-            return True
+        if len(flights) < OVERLAP_FLIGHTS and lane.queue:
+            holds_calls = flights[-1].asks or flights[-1].crowds
+            if not holds_calls or lane.backlog() >= OVERLAP_ASKS:
+                return True
         return now - flights[-1].sent_at >= self.timeout * PATIENCE
 
-    def _unleased(self, lane: Lane, now: float) -> list[Ask]:
-        """Take a batch's worth of asks, less those that a lease which came in meanwhile covers."""
-        asks = lane.take_asks()
-        return [ask for ask in asks if not _serve_from_leases(ask, now)] if lane.leased else asks
+    def _take(self, lane: Lane, now: float) -> tuple[list[Ask], list[Crowd]]:
+        """Take a batch's worth, less the asks that a lease which came in meanwhile covers."""
+        asks, crowds = lane.take()
+        return [ask for ask in asks if not _serve_from_leases(ask, now)] if lane.leased else asks, crowds
 
     def _next_batch(self, lane: Lane, now: float) -> Batch | None:
-        batch = lane.make_batch(self._unleased(lane, now), now, alone=False)
+        asks, crowds = self._take(lane, now)
+        batch = lane.make_batch(asks, now, alone=False)
         if lane.owing:
             shares.load_debts(lane, batch)
-        batch.tables = {row[0].table for row in batch.rows}
-        deciding = bool(batch.asks) and batch.asks[-1].checks[0][1] > 0  # Not only asking about usage.
+        batch.crowds, batch.tables = crowds, {row[0].table for row in batch.rows}
+        deciding = bool(asks) and asks[-1].checks[0][1] > 0  # Not only asking about usage.
         for table in batch.tables:
             self._watched[table] = None
             if lane.remote and deciding:
                 table.namespace.decided_at = now
-        return batch if batch.rows else None
+        for crowd in crowds:
+            self._watched[crowd.table], crowd.table.namespace.decided_at = None, now
+        return batch if batch.rows or crowds else None
 
-    def settle(self, lane: Lane, at_ms: float, cells: Sequence[Any], now: float) -> None:
+    def settle(
+        self, lane: Lane, at_ms: float, crowd_answers: Sequence[CrowdAnswer], cells: Sequence[Any], now: float
+    ) -> None:
         """Take Redis's answer to the oldest batch in flight."""
         batch = lane.flights.popleft()
         answer = Answer(lane, batch, cells, at_ms, now)
+        if batch.overdue:
+            answer.add_rows_of_dispersed(crowd_answers)
+        elif crowd_answers:
+            answer.deliver_crowds(crowd_answers)
         # Redis read its clock between the sending and now; move the estimate no further than that says.
         least, most = at_ms / 1000 - now, at_ms / 1000 - batch.sent_at
         if not least <= lane.offset <= most:
             lane.offset = min(max(lane.offset, least), most)
         lane.latency_counts[bisect_left(LATENCY_BOUNDS, now - batch.sent_at)] += 1
         lane.latency_sum += now - batch.sent_at
-        answer.keep_states()
+        if batch.rows:
+            answer.keep_states()
         if batch.leases:
             answer.take_leases()
         if batch.overdue:
@@ -245,6 +257,7 @@ class Engine:
     def take_back(self, lane: Lane) -> None:
         """Redis refused the oldest batch in flight without running it, so all of it may be sent again."""
         batch = lane.flights.popleft()
+        batch.disperse_crowds()
         lane.returns += batch.returns
         lane.alone = lane.alone and bool(lane.flights)
         for share in batch.shares:
@@ -265,6 +278,7 @@ class Engine:
         batches = [batch for batch in lane.flights if not batch.overdue]
         for batch in batches:
             batch.overdue = True
+            batch.disperse_crowds()
             for ask in batch.asks:
                 ask.doubted = batch
                 lane.release_slots(ask)

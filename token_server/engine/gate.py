@@ -52,14 +52,17 @@ class Gate:
         self._scoped = limit.by_resource or limit.by_origin
 
     def counter(self, value: bytes, now: float, scope: bytes = b"") -> Counter:
-        meter = self.meter
-        if (count := self.limit.exceptions.get(value)) is not None:
-            if count not in self._exception_meters:
-                self._exception_meters[count] = self._engine.meter(
-                    meter.namespace, self.limit, count, self._lasting
-                )
-            meter = self._exception_meters[count]
+        meter = self.meter_for(value) if self.limit.exceptions else self.meter
         return meter.counter(scope + value, now)
+
+    def meter_for(self, value: bytes) -> Meter:
+        """The values that a rule makes exceptions of have a meter for each count."""
+        if (count := self.limit.exceptions.get(value)) is None:
+            return self.meter
+        meters = self._exception_meters
+        if count not in meters:
+            meters[count] = self._engine.meter(self.meter.namespace, self.limit, count, self._lasting)
+        return meters[count]
 
     def waiting_at_most(self, seconds: float, *, lasting: bool = False) -> "Gate":
         """The same counters, for a caller that will not queue for as long as the rule would let it."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from token_server.engine.batch import MORE, PRIORITIZED, Ask, Batch, Row
 from token_server.engine.counter import Check, Counter
+from token_server.engine.crowd import Crowd
 from token_server.rules.limits import Role
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 # Together these keep one script under about 2 ms.
 MAX_ASK_ROWS = 128
 MAX_ASK_ROWS_WITH_DEBTS = 32  # Each may bring ten rows of debts along.
+MAX_CROWDED_CALLS = 256
 MAX_ADJUSTMENTS = 256
 RENEWAL_SECONDS = 0.02  # A counter whose lease ended longer ago is no longer busy.
 
@@ -30,7 +32,8 @@ class Lane:
         self.shard = shard
         self.remote = remote
         self.offset = offset  # The store's clock minus the node's, in seconds.
-        self.queue: deque[Ask] = deque()
+        self.queue: deque[Ask | Crowd] = deque()
+        self.crowds: deque[Crowd] = deque()  # Those in the queue.
         self.returns: list[Row] = []  # Tokens to give back.
         self.slots_to_state: dict[tuple[Table, bytes], Counter] = {}
         self.slots_held: dict[tuple[Table, bytes], Counter] = {}
@@ -82,17 +85,32 @@ class Lane:
         if self.remote:
             self.slots_to_state[counter.table, counter.field] = counter
 
-    def take_asks(self) -> list[Ask]:
+    def backlog(self) -> int:
+        """How many rows the queue would make, at least."""
+        rows = len(self.queue)
+        for crowd in self.crowds:
+            rows += len(crowd.fields) - 1
+        return rows
+
+    def take(self) -> tuple[list[Ask], list[Crowd]]:
         """Take the next batch's worth from the queue."""
-        asks, rows, queue = [], 0, self.queue
+        asks, crowds, rows, crowded, queue = [], [], 0, 0, self.queue
         most = MAX_ASK_ROWS_WITH_DEBTS if self.owing and not self.alone else MAX_ASK_ROWS
-        while queue and rows < most:
-            ask = queue.popleft()
-            asks.append(ask)
-            for counter, _ in ask.checks:
-                counter.queued = None
-                rows += counter.meter.weight
-        return asks
+        while queue and rows < most and crowded < MAX_CROWDED_CALLS:
+            entry = queue.popleft()
+            if isinstance(entry, Ask):
+                asks.append(entry)
+                for counter, _ in entry.checks:
+                    counter.queued = None
+                    rows += counter.meter.weight
+                continue
+            self.crowds.popleft().room = 0
+            if self.alone or self.owing:  # Shares and debts are kept by counter.
+                queue.extendleft(reversed(entry.disperse()))
+            else:
+                crowds.append(entry)
+                crowded += len(entry.fields) * entry.meter.weight
+        return asks, crowds
 
     def make_batch(self, asks: list[Ask], now: float, *, alone: bool) -> Batch:
         """Lay out `asks`, with the leases to return before them and to take after."""

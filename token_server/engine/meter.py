@@ -7,6 +7,7 @@ from hashlib import blake2s
 from typing import Any
 
 from token_server.engine.counter import Counter
+from token_server.engine.crowd import Audience, Crowd
 from token_server.engine.decision import Reason
 from token_server.engine.namespace import Namespace
 from token_server.engine.periods import period_starts
@@ -18,7 +19,9 @@ Spec = tuple[Any, ...]  # The argument of new_limit in lua/decide.lua.
 
 FIELD_BYTES = 12
 MAX_CACHED_COUNTERS = 4096
+MAX_SIGHTED = 1024
 MAX_CACHED_VALUE_BYTES = 256
+MAX_CROWD_ROWS = 128
 MIN_LEASED_LIMIT = 400  # For each node. One per cent of less is not worth a lease.
 
 
@@ -40,7 +43,8 @@ class Meter:
         self.refusal_reason = Reason.SYSTEM_OVERLOAD if limit.rule.kind is Kind.SYSTEM else Reason.OVER_LIMIT
         self.counts_slots = limit.algorithm is Algorithm.SLOTS
         self.folds = limit.algorithm not in (Algorithm.SLOTS, Algorithm.PACING)
-        # What one of its rows costs Redis, which unpacks, shifts and packs every bucket.
+        self.forms_crowds = self.folds and limit.by_value and tables[0].lane.remote
+        # What one of its rows costs Redis, which unpacks and packs every bucket.
         self.weight = 1 + (limit.buckets // 20 if limit.algorithm is Algorithm.WINDOW else 0)
         self.counters: dict[bytes, Counter] = {}
         self.capacity = 0
@@ -49,6 +53,7 @@ class Meter:
             limit.algorithm in (Algorithm.WINDOW, Algorithm.CALENDAR) and limit.role is Role.CHARGE
         )
         self._sighted: set[bytes] = set()
+        self._crowds: list[Crowd | None] = [None] * len(tables)  # The newest for each table.
         self._shard_mask = len(tables) - 1
         self._node_id = node_id
         self._watch = watch
@@ -63,14 +68,10 @@ class Meter:
         # Values can be secrets, so only their hash goes further.
         field = blake2s(value).digest()[:FIELD_BYTES]
         table = self.tables[field[0] & self._shard_mask]
-        sighted = self._sighted
-        if field not in sighted:
+        if field not in self._sighted:
             # Most values of a wide spread do not come again soon, and are not worth keeping a counter for.
-            if not sighted:
-                self._watch(self)
-            elif len(sighted) >= MAX_CACHED_COUNTERS:
-                sighted.clear()
-            sighted.add(field)
+            self._expect_sightings()
+            self._sighted.add(field)
             return Counter(self, table, field, value, False)
         counter = Counter(self, table, field, value, len(value) <= MAX_CACHED_VALUE_BYTES)
         if counter.kept:
@@ -79,12 +80,46 @@ class Meter:
             self.counters[value] = counter
         return counter
 
+    def join_crowd(self, value: bytes, cost: int, ticket: Any, audience: Audience) -> bool:
+        """Queue a call for a value that has no counter. If this returns False, use `counter` instead."""
+        field = blake2s(value).digest()[:FIELD_BYTES]
+        if field in self._sighted:
+            return False
+        crowd = self._crowds[field[0] & self._shard_mask]
+        if crowd is None or not crowd.room:
+            crowd = self._start_crowd(field[0] & self._shard_mask, audience)
+        self._sighted.add(field)
+        crowd.room -= 1
+        crowd.fields.append(field)
+        crowd.values.append(value)
+        crowd.costs.append(cost)
+        crowd.tickets.append(ticket)
+        return True
+
+    def _start_crowd(self, shard: int, audience: Audience) -> Crowd:
+        self._expect_sightings()
+        table = self.tables[shard]
+        crowd = self._crowds[shard] = Crowd(self, table, audience, max(1, MAX_CROWD_ROWS // self.weight))
+        table.lane.queue.append(crowd)
+        table.lane.crowds.append(crowd)
+        return crowd
+
+    def _expect_sightings(self) -> None:
+        if not self._sighted:
+            self._watch(self)
+        elif len(self._sighted) >= MAX_SIGHTED:
+            self._forget_sightings()
+
+    def _forget_sightings(self) -> None:
+        self._sighted = set()
+        self._crowds = [None] * len(self.tables)  # Or a value might join one twice.
+
     def single_counter(self) -> Counter:
         return Counter(self, self.tables[0], SINGLE_FIELD, None, True)
 
     def sweep(self, now: float) -> bool:
         """Forget the values that are not busy, and return whether any are."""
-        self._sighted = set()
+        self._forget_sightings()
         self._keep_busy(now)
         return bool(self.counters)
 

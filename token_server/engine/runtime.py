@@ -1,9 +1,10 @@
 """Run lua/decide.lua inside this process, for per-process limits and while Redis is away."""
 
-import struct
+import io
 from collections.abc import Sequence
 from typing import Any
 
+import msgpack
 from lupa.lua51 import LuaRuntime
 
 from token_server.engine.batch import EMPTY_AT, ROW, Batch
@@ -71,7 +72,7 @@ class Runtime:
         return self._run(rows, batch.adjustments, 0, now_ms, nodes), shares
 
     def _rebuild(self, share: Share, counter: Counter, seen: bytes | None, nodes: int, now_ms: float) -> Any:
-        state = self._table(struct.unpack(f"<{len(seen) // 8}d", seen) if seen else ())
+        state = self._table(list(msgpack.Unpacker(io.BytesIO(seen))) if seen else ())
         if share.debts:
             limit = self._limit(counter.meter.spec(now_ms))
             rows = [item for debt in share.debts for item in (limit, 0, state, debt.tokens, debt.at_ms)]

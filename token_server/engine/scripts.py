@@ -13,10 +13,10 @@ def script(name: str) -> bytes:
 
 
 @cache
-def deciding_script(driver: str) -> bytes:
-    """The algorithms and the batch logic, followed by the file that gives them their states."""
+def deciding_script(*driver: str) -> bytes:
+    """The algorithms and the batch logic, followed by the files that give them their states."""
     algorithms = (
         b"definitions.%b = function()\n%bend" % (name.encode(), script(f"algorithms/{name}"))
         for name in _ALGORITHMS
     )
-    return b"\n".join([script("algorithms/common"), *algorithms, script("decide"), script(driver)])
+    return b"\n".join([script("algorithms/common"), *algorithms, script("decide"), *map(script, driver)])

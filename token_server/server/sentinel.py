@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from token_server.engine.admission import ask_in_shadow
 from token_server.engine.counter import MUST_ASK, Check, decide_at_once
+from token_server.engine.crowd import Audience
 from token_server.engine.decision import Decision
 from token_server.engine.gate import MAX_VALUES_PER_CALL, Gate
 from token_server.node.node import Node
@@ -24,6 +25,19 @@ from token_server.store.versions import check_namespace
 MAX_NAMESPACES_PER_CONNECTION = 8
 FEW_VALUES = 8
 STOCK_FRAME_BYTES = 1024
+
+
+def _answer_param(ticket: tuple[Connection, int], decision: Decision) -> None:
+    connection, xid = ticket
+    connection.answer(encode_decision(xid, PARAM_FLOW, decision))
+
+
+def _answer_crowd(tickets: Sequence[tuple[Connection, int]], remainders: Sequence[int]) -> None:
+    for (connection, xid), remaining in zip(tickets, remainders):  # noqa: B905
+        connection.answer(encode_remaining(xid, PARAM_FLOW, remaining))
+
+
+_CLIENTS = Audience(_answer_crowd, _answer_param)
 
 
 class SentinelSession:
@@ -72,18 +86,24 @@ class SentinelSession:
                 self._engine.ask(counter, cost, priority, self._answer_flow, xid)
 
     def _serve_params(self, requests: Iterable[codec.ParamRequest], now: float) -> None:
-        gates, ask, answer = self._flow_ids.param_gates, self._engine.ask, self._answer_param
+        gates, connection = self._flow_ids.param_gates, self._connection
         for xid, flow_id, cost, values in requests:
             gate = gates.get(flow_id)
             if gate is None or cost < 1 or len(values) > 1:
                 self._serve_values(xid, flow_id, cost, values, now)
                 continue
-            counter = (gate if gate.limit.exceptions else gate.meter).counter(values[0], now)
-            if counter.kept and (remaining := counter.take(cost, now)) != MUST_ASK:
+            value = values[0]
+            meter = gate.meter_for(value) if gate.limit.exceptions else gate.meter
+            if (counter := meter.counters.get(value)) is None:
+                if meter.forms_crowds and meter.join_crowd(value, cost, (connection, xid), _CLIENTS):
+                    connection.pending += 1
+                    continue
+                counter = meter.counter(value, now)
+            if (remaining := counter.take(cost, now)) != MUST_ASK:
                 self._reply(encode_remaining(xid, PARAM_FLOW, remaining))
             else:
-                self._connection.pending += 1
-                ask(counter, cost, False, answer, xid)
+                connection.pending += 1
+                self._engine.ask(counter, cost, False, _answer_param, (connection, xid))
 
     def _serve_values(self, xid: int, flow_id: int, cost: int, values: Sequence[bytes], now: float) -> None:
         if gate := self._find(xid, PARAM_FLOW, flow_id, cost if len(values) <= MAX_VALUES_PER_CALL else 0):
@@ -119,13 +139,10 @@ class SentinelSession:
     def _answer_flow(self, xid: int, decision: Decision) -> None:
         self._connection.answer(encode_decision(xid, FLOW, decision))
 
-    def _answer_param(self, xid: int, decision: Decision) -> None:
-        self._connection.answer(encode_decision(xid, PARAM_FLOW, decision))
-
     def _answer_values(self, ticket: tuple[int, int], decision: Decision) -> None:
         xid, values = ticket
         if values == 1:
-            self._answer_param(xid, decision)
+            _answer_param((self._connection, xid), decision)
         else:
             self._connection.pending -= values - 1
             self._connection.answer(codec.encode_verdict(xid, decision))

@@ -186,7 +186,7 @@ class Exchange:
         fault = ""
         for reply in replies:
             if isinstance(reply, list) and lane.flights:
-                self.engine.settle(lane, reply[0], reply[1], self.clock())
+                self.engine.settle(lane, reply[0], reply[1], reply[2], self.clock())
             elif lane.flights and (code := _NOT_RUN.search(str(reply))):
                 self.engine.take_back(lane)
                 link.script_is_loaded = False

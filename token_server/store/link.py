@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from token_server.store.home import Address, RedisHome
 
 READ_SIZE = 64 * 1024
-SCRIPT = "decide_in_redis"
+SCRIPT = ("hashes", "decide_in_redis")
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -33,7 +33,7 @@ class Link:
         self.unsent = b""
         self.script_is_loaded = True
         self._keys = keys
-        self._sha = sha1(deciding_script(SCRIPT)).hexdigest().encode()
+        self._sha = sha1(deciding_script(*SCRIPT)).hexdigest().encode()
         self._reader = hiredis.Reader()
         self._pack = msgpack.Packer(use_bin_type=False).pack  # Redis's MessagePack has no binary type.
         self._is_tls = isinstance(sock, ssl.SSLSocket)
@@ -49,7 +49,7 @@ class Link:
             try:
                 # The SET changes nothing, but a replica or a full Redis refuses it.
                 for command in (
-                    ("SCRIPT", "LOAD", deciding_script(SCRIPT)),
+                    ("SCRIPT", "LOAD", deciding_script(*SCRIPT)),
                     ("SET", key, "", "XX"),
                     ("TIME",),
                 ):
@@ -64,31 +64,36 @@ class Link:
     def send(self, batch: Batch, now_ms: float) -> None:
         """lua/decide_in_redis.lua describes the arguments."""
         meters: dict[Meter, int] = {}
-        tables: dict[Table, int] = {}
+        hashes: dict[Table, int] = {}
+        keys: list[bytes] = []
+        crowds = []
+        for crowd in batch.crowds:
+            limit = meters.setdefault(crowd.meter, len(meters) + 1)
+            crowds.append((limit, self._add_hash(crowd.table, hashes, keys), crowd.fields, crowd.costs))
         rows: list[object] = []
         for counter, tokens, detail in batch.rows:
             meter, table = counter.meter, counter.table
             rows += (
                 meters.get(meter) or meters.setdefault(meter, len(meters) + 1),
-                tables.get(table) or tables.setdefault(table, len(tables) + 1),
+                hashes.get(table) or self._add_hash(table, hashes, keys),
                 counter.field,
                 tokens,
                 detail,
             )
-        keys: list[bytes] = []
-        key_counts = []
-        for table in tables:
-            if not table.keys:
-                names = self._keys.counters(table.namespace.name, table.identity, table.shard, table.by_value)
-                table.keys = tuple(name.encode() for name in names)
-            keys += table.keys
-            key_counts.append(len(table.keys))
         specs = [meter.spec(now_ms) for meter in meters]
-        argument = self._pack((specs, key_counts, rows, batch.adjustments, batch.leases))
-        call = (b"EVALSHA", self._sha) if self.script_is_loaded else (b"EVAL", deciding_script(SCRIPT))
+        argument = self._pack((specs, crowds, rows, batch.adjustments, batch.leases))
+        call = (b"EVALSHA", self._sha) if self.script_is_loaded else (b"EVAL", deciding_script(*SCRIPT))
         self.script_is_loaded = True
         self.unsent += hiredis.pack_command((*call, len(keys), *keys, argument))  # type: ignore[arg-type]
         self.write()
+
+    def _add_hash(self, table: Table, hashes: dict[Table, int], keys: list[bytes]) -> int:
+        if not table.keys:
+            names = self._keys.counters(table.namespace.name, table.identity, table.shard, table.by_value)
+            table.keys = tuple(name.encode() for name in names)
+        hashes[table] = number = -1 - len(keys) if table.by_value else 1 + len(keys)
+        keys += table.keys
+        return number
 
     def write(self) -> None:
         try:
