@@ -16,6 +16,13 @@ local MORE, PRIORITIZED = 0, -1
 local ROLE_CHECK_ONLY, ROLE_COUNT_ONLY = 1, 2
 local MAX_LEASE_MS, MAX_LEASED_SHARE = 100, 0.01
 
+local algorithms = {}
+
+local function algorithm_named(name)
+  algorithms[name] = algorithms[name] or define(name)
+  return algorithms[name]
+end
+
 local function new_limit(spec)
   local limit = {
     algorithm = algorithm_named(spec[1]),

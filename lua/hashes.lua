@@ -5,7 +5,8 @@
 local call, encode, decode, unpack = redis.call, cmsgpack.pack, cmsgpack.unpack, unpack
 
 local HEADER = "~" -- The field that says when the hash was born, when it ends, and when the older one ends.
-local GRACE_MS = 500
+local GRACE_MS = 500 -- A hash ends this long after it must, so that few calls have to extend it.
+local LINGER_MS = 1000 -- It expires this long after that, if no call has come by to free it.
 local LONGEST_LIFE_MS = 20 * 365 * 86400000 -- An absurd debt would outlast what PEXPIREAT accepts.
 
 -- Return the packed state of each of the fields, or false where there is none; and the header.
@@ -15,7 +16,13 @@ local function load(key, older_key, fields, now)
   local found = call("HMGET", key, unpack(fields))
   local header = found[count + 1] and { decode(found[count + 1]) } or { floor(now), 0, 0 }
   fields[count + 1], found[count + 1] = nil, nil
-  if header[3] > now then
+  -- Expiry and RENAME free a hash in one long step, and UNLINK in the background.
+  if older_key and header[2] > 0 and header[2] <= now then
+    call("UNLINK", key, older_key)
+    header = { floor(now), 0, 0 }
+  elseif header[3] <= now and now <= header[3] + LINGER_MS then
+    call("UNLINK", older_key)
+  elseif header[3] > now then
     local missing, misses = { nil }, 0
     for i = 1, count do
       if not found[i] then
@@ -43,11 +50,10 @@ local function save(key, older_key, header, writes, needed, now)
     return call("HSET", key, unpack(writes))
   end
   if turns_over then
-    call("UNLINK", older_key) -- Frees it in the background, which RENAME would not.
     call("RENAME", key, older_key)
     born, older_ends = floor(now), ends
   end
   ends = max(ends, ceil(min(needed, now + LONGEST_LIFE_MS)) + GRACE_MS)
   call("HSET", key, HEADER, encode(born, ends, older_ends), unpack(writes))
-  call("PEXPIREAT", key, string.format("%.0f", ends + GRACE_MS))
+  call("PEXPIREAT", key, string.format("%.0f", ends + LINGER_MS))
 end

@@ -22,11 +22,3 @@ local EPSILON = 1e-7 -- So that 0.29 * 100 counts as 29.
 local function whole_tokens(count)
   return count > 0 and max(1, floor(count + EPSILON)) or 0
 end
-
--- Each file is wrapped in a function here, as Redis would otherwise define them all on every call.
-local definitions, defined = {}, {}
-
-local function algorithm_named(name)
-  defined[name] = defined[name] or definitions[name]()
-  return defined[name]
-end

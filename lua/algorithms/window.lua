@@ -1,11 +1,9 @@
 -- Sliding window of epoch-aligned buckets, kept in a ring so that time passing moves nothing.
 -- State, from limit.base: tokens borrowed from the next bucket, the sum of the ring, where in the state the
 -- current bucket is, and the ring. The ring starts as one bucket, and grows with time to its full length.
-local window = {}
-
 local MAX_BORROW_WAIT_MS = 500 -- Sentinel's occupy timeout.
 
-function window.prepare(limit)
+local function prepare(limit)
   local width = limit.window_ms / limit.buckets
   if limit.count > 0 and limit.count < 1 then
     width = width / limit.count -- Long enough to hold one token.
@@ -14,7 +12,7 @@ function window.prepare(limit)
   limit.tokens = whole_tokens(limit.count)
 end
 
-function window.advance(limit, state, now)
+local function advance(limit, state, now)
   local base, width, stamp = limit.base, limit.width, state[1]
   local borrowed, used, head, first = state[base], state[base + 1], state[base + 2], base + 3
   local passed = ((now - now % width) - (stamp - stamp % width)) / width
@@ -47,19 +45,19 @@ local function next_room(limit, state)
   return limit.tokens - state[base] - state[base + 1] + (oldest or 0)
 end
 
-function window.room(limit, state)
+local function room(limit, state)
   local base = limit.base
-  local room = limit.tokens - state[base + 1]
-  return state[base] > 0 and min(room, next_room(limit, state)) or room
+  local free = limit.tokens - state[base + 1]
+  return state[base] > 0 and min(free, next_room(limit, state)) or free
 end
 
-function window.bucket_end(limit, now)
+local function bucket_end(limit, now)
   return now - now % limit.width + limit.width
 end
 
 -- A prioritized call may borrow from the next bucket.
-function window.queue(limit, state, now, cost)
-  local at = window.bucket_end(limit, now)
+local function queue(limit, state, now, cost)
+  local at = bucket_end(limit, now)
   if cost <= next_room(limit, state) and at - now < MAX_BORROW_WAIT_MS then
     return at
   end
@@ -70,7 +68,7 @@ local function age_of(limit, now, at)
   return max(-1, floor(now / limit.width) - floor(at / limit.width))
 end
 
-function window.charge(limit, state, now, tokens, at)
+local function charge(limit, state, now, tokens, at)
   local base = limit.base
   local index = state[base + 2]
   if at ~= now then
@@ -89,7 +87,7 @@ function window.charge(limit, state, now, tokens, at)
   state[index], state[base + 1] = state[index] + tokens, state[base + 1] + tokens
 end
 
-function window.give_back(limit, state, now, tokens, at)
+local function give_back(limit, state, now, tokens, at)
   local base, newest, oldest = limit.base, -1, limit.buckets - 1
   if at ~= ANY_TIME then
     newest = age_of(limit, now, at)
@@ -105,7 +103,7 @@ function window.give_back(limit, state, now, tokens, at)
   end
 end
 
-function window.retry_at(limit, state, now, cost)
+local function retry_at(limit, state, now, cost)
   if cost > limit.tokens then
     return NEVER
   end
@@ -115,10 +113,10 @@ function window.retry_at(limit, state, now, cost)
     age = age - 1
     excess = age < 0 and 0 or excess - (state[place(limit, state, age)] or 0)
   until excess <= 0
-  return window.bucket_end(limit, now) + (limit.buckets - 1 - age) * limit.width
+  return bucket_end(limit, now) + (limit.buckets - 1 - age) * limit.width
 end
 
-function window.empty_at(limit, state, now)
+local function empty_at(limit, state, now)
   local base, width, age = limit.base, limit.width, 0
   if state[base] > 0 then
     age = -1
@@ -132,4 +130,14 @@ function window.empty_at(limit, state, now)
   return now - now % width + (limit.buckets - age) * width
 end
 
-return window
+return {
+  prepare = prepare,
+  advance = advance,
+  room = room,
+  queue = queue,
+  charge = charge,
+  give_back = give_back,
+  retry_at = retry_at,
+  empty_at = empty_at,
+  bucket_end = bucket_end,
+}

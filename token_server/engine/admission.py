@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from token_server.engine.breaker import Breaker
-from token_server.engine.counter import Check, decide_at_once
+from token_server.engine.counter import Check, Counter, decide_at_once
 from token_server.engine.decision import NO_RULE, Decision, Reason
 from token_server.engine.engine import Engine
 from token_server.engine.gate import Call, Gate
@@ -50,7 +50,7 @@ class Admission:
         self._breakers: Sequence[Breaker] = ()
         self._hurried: Sequence[tuple[Limit, float]] = ()  # Paced limits, if the call has a deadline.
         self._shadows: list[list[Check]] = []
-        self._slots: list[Check] = []
+        self._slots: list[Counter] = []
         self._finished = self._in_flight = False
 
     def begin(self, plans: Sequence[Plan], call: Call, now: float, deadline: float | None = None) -> None:
@@ -169,10 +169,9 @@ class Admission:
 
     def _hold(self, checks: list[Check], decision: Decision) -> None:
         if self._tracked and decision.allowed:
-            for check in checks:
-                meter = check[0].meter
-                if meter.counts_slots and meter.limit.role is not Role.CHECK_ONLY:
-                    self._slots.append(check)
+            for counter, _ in checks:
+                if counter.meter.takes_slot:
+                    self._slots.append(counter)
             if self._finished:
                 self._let_go()
 
@@ -202,7 +201,7 @@ class Admission:
     def _let_go(self) -> None:
         for breaker in self._breakers:
             breaker.withdraw(self)
-        for counter, _ in self._slots:
+        for counter in self._slots:
             counter.table.lane.release_slot(counter)
         self._book.protections.inbound.in_flight -= self._in_flight
         self._breakers, self._slots, self._in_flight = (), [], False

@@ -9,12 +9,13 @@ from token_server.engine.counter import WITHIN_LIMIT, Counter, Refusal
 from token_server.engine.crowd import CrowdAnswer
 from token_server.engine.decision import Decision, Reason, new_decision
 from token_server.engine.lane import Lane
-from token_server.engine.table import MAX_VALUES_PER_LIMIT, SHARDS, Table
+from token_server.engine.table import Table
 from token_server.rules.enums import OnRedisFailure
 from token_server.rules.limits import Role
 
 REFUSAL_MEMORY_MS = 100
-MAX_SEEN_PER_GENERATION = MAX_VALUES_PER_LIMIT // SHARDS // 2
+LARGE_TABLE = 1024  # Values.
+HASH_LINGERS_SECONDS = 1.5  # The most that Redis keeps a hash after its last state is empty.
 ROUNDING = 1e-6  # Seconds. Keeps a deadline that was turned from milliseconds from passing the true one.
 
 
@@ -48,8 +49,10 @@ class Answer:
 
     def _keep_until(self, table: Table, empty_at: float) -> None:
         table.ends = max(table.ends, self.now + (empty_at - self.at_ms) / 1000)
-        if len(table.states) >= MAX_SEEN_PER_GENERATION:
-            table.turn_over()
+        if len(table.states) >= LARGE_TABLE:
+            table.large_until = table.ends + HASH_LINGERS_SECONDS
+            if len(table.states) >= table.most_values // 2:
+                table.turn_over()
 
     def deliver_crowds(self, answers: Sequence[CrowdAnswer]) -> None:
         for crowd, (remainders, states, empty_at) in zip(self.batch.crowds, answers, strict=True):

@@ -45,7 +45,9 @@ class Crowd:
         meter, table, hear = self.meter, self.table, self.audience.hear_one
         return [
             Ask(((Counter(meter, table, field, value, False), cost),), False, [(hear, ticket)])
-            for field, value, cost, ticket in zip(self.fields, self.values, self.costs, self.tickets, strict=True)
+            for field, value, cost, ticket in zip(
+                self.fields, self.values, self.costs, self.tickets, strict=True
+            )
         ]
 
     def deliver(self, remainders: Sequence[int]) -> None:

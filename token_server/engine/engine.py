@@ -17,13 +17,14 @@ from token_server.engine.meter import Meter
 from token_server.engine.namespace import Namespace
 from token_server.engine.runtime import Runtime
 from token_server.engine.split import SplitCall
-from token_server.engine.table import SHARDS, Table
-from token_server.rules.limits import Limit
+from token_server.engine.table import MAX_VALUES_PER_LIMIT, SHARDS, Table
+from token_server.rules.limits import Algorithm, Limit
 
 TICK = 0.025
 SWEEP_EVERY = 0.5
 SWEEPS_PER_TICK = 100
 STATE_SLOTS_EVERY = 1.0
+BRIEF_WINDOW_MS = 60_000
 
 # Calls wait for the batch ahead of them unless enough have gathered to keep Redis busy meanwhile,
 # or it holds no calls, or it is taking this share of the timeout.
@@ -58,17 +59,21 @@ class Engine:
     def meter(self, namespace: Namespace, limit: Limit, count: float, lasting: bool) -> Meter:
         """A meter that is not `lasting` serves one call, and needs no sweeping."""
         remote = limit.cluster and bool(self.remotes)
-        shards = range(SHARDS) if remote and limit.by_value else [int(limit.identity[:2], 16) % SHARDS]
-        tables = [self._table(namespace, limit.identity, shard, limit.by_value, remote) for shard in shards]
-        return Meter(
-            limit, count, tables, self.node_id, self._watched.setdefault if lasting else lambda _: None
-        )
+        spread = remote and limit.by_value and (len(self.remotes) > 1 or not _is_brief(limit))
+        shards = range(SHARDS) if spread else [int(limit.identity[:2], 16) % SHARDS]
+        most_values = MAX_VALUES_PER_LIMIT // len(shards) if limit.by_value else 1
+        tables = [self._table(namespace, limit.identity, shard, most_values, remote) for shard in shards]
+        watch = self._watched.setdefault if lasting else lambda _: None
+        return Meter(limit, count, tables, self.node_id, watch)
 
-    def _table(self, namespace: Namespace, identity: str, shard: int, by_value: bool, remote: bool) -> Table:
-        lane = self.remotes[shard % len(self.remotes)] if remote else self.local
-        return self.tables.setdefault(
-            (namespace.name, identity, shard), Table(namespace, identity, shard, by_value, lane)
-        )
+    def _table(
+        self, namespace: Namespace, identity: str, shard: int, most_values: int, remote: bool
+    ) -> Table:
+        key = (namespace.name, identity, shard)
+        if (table := self.tables.get(key)) is None:
+            lane = self.remotes[shard % len(self.remotes)] if remote else self.local
+            table = self.tables[key] = Table(namespace, identity, shard, most_values, lane)
+        return table
 
     def inherit(self, parent: "Engine") -> None:
         """After a fork, keep what the parent knew of the cluster, so that a spent quota stays spent."""
@@ -79,9 +84,8 @@ class Engine:
             self.namespace(name).other_clients = namespace.other_clients + namespace.own_clients
         for old in list(parent.tables.values()):
             if old.lane.remote and (old.states or old.older):
-                table = self._table(
-                    self.namespace(old.namespace.name), old.identity, old.shard, old.by_value, True
-                )
+                namespace = self.namespace(old.namespace.name)
+                table = self._table(namespace, old.identity, old.shard, old.most_values, True)
                 table.states, table.ends = old.states, old.ends
                 table.older, table.older_ends = old.older, old.older_ends
                 self._watched[table] = None
@@ -266,7 +270,7 @@ class Engine:
                     debt.carrier, lane.owing[share] = None, None
         for counter, _, _ in batch.rows:
             if counter.meter.counts_slots:
-                lane.slots_to_state[counter.table, counter.field] = counter
+                lane.restate_slots(counter)
         for ask in reversed(batch.asks):
             ask.doubted = None
             if not batch.overdue:
@@ -309,6 +313,14 @@ class Engine:
                 shares.sweep(holder, holder.lane.store_ms(now))
             if not holder.sweep(now):
                 self._watched.pop(holder, None)
+
+
+def _is_brief(limit: Limit) -> bool:
+    """One hash is quicker than several, but a Cluster needs several. So only usage that nobody would miss
+    after moving the data to a Cluster is kept in one."""
+    return (
+        limit.algorithm in (Algorithm.WINDOW, Algorithm.TOKEN_BUCKET) and limit.window_ms <= BRIEF_WINDOW_MS
+    )
 
 
 def _serve_from_leases(ask: Ask, now: float) -> bool:

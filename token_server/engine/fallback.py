@@ -52,7 +52,7 @@ def reconcile(answer: Answer) -> None:
         for index, (counter, cost) in enumerate(ask.checks):
             counter.refusals, cell = None, start + index * ROW
             if counter.meter.counts_slots:
-                lane.slots_to_state[counter.table, counter.field] = counter
+                lane.restate_slots(counter)
             elif missing > 0 and _spends_tokens(counter, cost):
                 ends_ms = max(answer.cells[cell + EMPTY_AT], ask.at_ms + counter.meter.limit.window_ms)
                 shares.owe(shares.share_of(counter), missing * cost, ask.at_ms, ends_ms, None)

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from token_server.engine.batch import MORE, PRIORITIZED, Ask, Batch, Row
 from token_server.engine.counter import Check, Counter
 from token_server.engine.crowd import Crowd
-from token_server.rules.limits import Role
 
 if TYPE_CHECKING:
     from token_server.engine.shares import Share
@@ -77,13 +76,16 @@ class Lane:
 
     def release_slots(self, ask: Ask) -> None:
         for counter, cost in ask.checks:
-            if counter.meter.counts_slots and cost and counter.meter.limit.role is not Role.CHECK_ONLY:
+            if cost and counter.meter.takes_slot:
                 self.release_slot(counter)
 
     def release_slot(self, counter: Counter) -> None:
         self.change_slots(counter, -1)
         if self.remote:
-            self.slots_to_state[counter.table, counter.field] = counter
+            self.restate_slots(counter)
+
+    def restate_slots(self, counter: Counter) -> None:
+        self.slots_to_state[counter.table, counter.field] = counter
 
     def backlog(self) -> int:
         """How many rows the queue would make, at least."""
@@ -126,7 +128,7 @@ class Lane:
                 meter = counter.meter
                 if meter.counts_slots:
                     slots.setdefault((counter.table, counter.field), _slots_row(counter))
-                    if cost and meter.limit.role is not Role.CHECK_ONLY:
+                    if cost and meter.takes_slot:
                         self.change_slots(counter, 1)  # Until it is refused.
                 elif counter.kept:
                     if counter.tokens:

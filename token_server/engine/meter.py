@@ -19,7 +19,7 @@ Spec = tuple[Any, ...]  # The argument of new_limit in lua/decide.lua.
 
 FIELD_BYTES = 12
 MAX_CACHED_COUNTERS = 4096
-MAX_SIGHTED = 1024
+MAX_SIGHTED = 256
 MAX_CACHED_VALUE_BYTES = 256
 MAX_CROWD_ROWS = 128
 MIN_LEASED_LIMIT = 400  # For each node. One per cent of less is not worth a lease.
@@ -42,6 +42,7 @@ class Meter:
         self.tally = self.namespace.tally(limit.identity, limit.rule)
         self.refusal_reason = Reason.SYSTEM_OVERLOAD if limit.rule.kind is Kind.SYSTEM else Reason.OVER_LIMIT
         self.counts_slots = limit.algorithm is Algorithm.SLOTS
+        self.takes_slot = self.counts_slots and limit.role is not Role.CHECK_ONLY
         self.folds = limit.algorithm not in (Algorithm.SLOTS, Algorithm.PACING)
         self.forms_crowds = self.folds and limit.by_value and tables[0].lane.remote
         # What one of its rows costs Redis, which unpacks and packs every bucket.
@@ -118,10 +119,15 @@ class Meter:
         return Counter(self, self.tables[0], SINGLE_FIELD, None, True)
 
     def sweep(self, now: float) -> bool:
-        """Forget the values that are not busy, and return whether any are."""
+        """Forget the values that are not busy, and return whether to sweep again."""
         self._forget_sightings()
         self._keep_busy(now)
-        return bool(self.counters)
+        large = [table for table in self.tables if now < table.large_until and not self.counts_slots]
+        for table in large:
+            # A large hash that is left to expire stalls Redis. One that the script meets is freed in the background.
+            if not table.lane.alone:
+                table.lane.returns.append((Counter(self, table, SINGLE_FIELD, None, False), 0, 0))
+        return bool(self.counters or large)
 
     def _keep_busy(self, now: float) -> None:
         busy = {value: each for value, each in self.counters.items() if each.demand > 1 and each.is_busy(now)}

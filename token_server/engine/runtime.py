@@ -12,7 +12,7 @@ from token_server.engine.counter import Counter
 from token_server.engine.meter import Spec
 from token_server.engine.scripts import deciding_script
 from token_server.engine.shares import Share, share_of
-from token_server.engine.table import MAX_VALUES_PER_LIMIT, SINGLE_FIELD, Table
+from token_server.engine.table import SINGLE_FIELD, Table
 
 MAX_CACHED_SPECS = 4096
 MAX_LUA_ARGUMENTS = 4000
@@ -51,7 +51,7 @@ class Runtime:
     def _find_state(self, table: Table, field: bytes) -> Any:
         if (state := table.older.pop(field, None)) is None:
             shared = table.recall(SINGLE_FIELD) if field != SINGLE_FIELD else None
-            if field != SINGLE_FIELD and len(table.states) + len(table.older) >= MAX_VALUES_PER_LIMIT:
+            if field != SINGLE_FIELD and len(table.states) + len(table.older) >= table.most_values:
                 return table.states.get(SINGLE_FIELD) or self._find_state(table, SINGLE_FIELD)
             # The value may have been counted in the shared counter, so it starts from there.
             state = self._new_state() if shared is None else self._table(list(shared.values()))

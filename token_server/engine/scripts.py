@@ -15,8 +15,9 @@ def script(name: str) -> bytes:
 @cache
 def deciding_script(*driver: str) -> bytes:
     """The algorithms and the batch logic, followed by the files that give them their states."""
-    algorithms = (
-        b"definitions.%b = function()\n%bend" % (name.encode(), script(f"algorithms/{name}"))
-        for name in _ALGORITHMS
-    )
-    return b"\n".join([script("algorithms/common"), *algorithms, script("decide"), *map(script, driver)])
+    # Redis runs a script from the top on every call, so an algorithm is defined only when it is asked for.
+    algorithms = [
+        b'if name == "%b" then\n%bend' % (name.encode(), script(f"algorithms/{name}")) for name in _ALGORITHMS
+    ]
+    define = [b"local function define(name)", *algorithms, b"end"]
+    return b"\n".join([script("algorithms/common"), *define, script("decide"), *map(script, driver)])

@@ -9,7 +9,7 @@ from typing import Any
 from token_server.engine.batch import Batch, Row
 from token_server.engine.counter import Counter
 from token_server.engine.lane import MAX_ADJUSTMENTS, Lane
-from token_server.engine.table import MAX_VALUES_PER_LIMIT, SHARDS, SINGLE_FIELD, Table
+from token_server.engine.table import SINGLE_FIELD, Table
 
 SHARES_PER_SWEEP = 1024
 MAX_GRAINS = 10  # Debts in a window. Those merged take the latest time, which errs towards refusing.
@@ -37,7 +37,7 @@ def share_of(counter: Counter) -> Share:
     table = counter.table
     if (share := table.shares.get(counter.field)) is not None:
         return share
-    if len(table.shares) >= MAX_VALUES_PER_LIMIT // SHARDS:
+    if len(table.shares) >= table.most_values:
         counter = Counter(counter.meter, table, SINGLE_FIELD, None, False)
     return table.shares.setdefault(counter.field, Share(counter))
 

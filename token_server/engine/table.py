@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from token_server.engine.shares import Share
     from token_server.engine.split import SplitCall
 
-# A rule's values are spread over this many tables, and so over up to this many shards of a Redis Cluster.
+# A rule's values can be spread over this many tables, and so over up to this many shards of a Redis Cluster.
 SHARDS = 8
 
 MAX_VALUES_PER_LIMIT = 2**17
@@ -32,6 +32,8 @@ class Table:
         "identity",
         "keys",
         "lane",
+        "large_until",
+        "most_values",
         "namespace",
         "older",
         "older_ends",
@@ -42,16 +44,18 @@ class Table:
         "undone",
     )
 
-    def __init__(self, namespace: Namespace, identity: str, shard: int, by_value: bool, lane: Lane) -> None:
+    def __init__(self, namespace: Namespace, identity: str, shard: int, most_values: int, lane: Lane) -> None:
         self.namespace = namespace
         self.identity = identity
         self.shard = shard
-        self.by_value = by_value
+        self.most_values = most_values
+        self.by_value = most_values > 1
         self.lane = lane
         self.keys: tuple[bytes, ...] = ()  # In Redis. The store fills them in.
         self.states: dict[bytes, Any] = {}
         self.older: dict[bytes, Any] = {}
         self.ends = self.older_ends = -math.inf  # When each generation's last state is empty.
+        self.large_until = -math.inf  # Till then, Redis may hold many values for it.
         self.held: dict[bytes, int] = {}  # Slots that this node holds, or has asked Redis for.
         self.shares: dict[bytes, Share] = {}
         self.tentative: dict[SplitCall, None] = {}  # Calls charged here that Redis may yet refuse.

@@ -71,5 +71,10 @@ class Connection:
         self.replies.append(reply)
         self._touched.add(self)
 
+    def answer_all(self, replies: list[bytes]) -> None:
+        self.pending -= len(replies)
+        self.replies += replies
+        self._touched.add(self)
+
     def may_read(self) -> bool:
         return not self.closing and self.pending < MAX_PENDING and len(self.unsent) < MAX_UNSENT_BYTES

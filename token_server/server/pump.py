@@ -19,7 +19,7 @@ log = logging.getLogger("token_server")
 
 SPELL_SECONDS = 0.005  # The longest that other tasks wait for their turn.
 LINGER_SECONDS = 0.001  # Waking through trio is slow, so the pump first waits this long by itself.
-READS_PER_STEP = 32
+WORK_PER_STEP = 64  # Reads, and requests that wait, between two looks at Redis.
 ACCEPTS_PER_ROUND = 64
 DEADLINE_CHECK_SECONDS = 1.0
 FAREWELL_SECONDS = 2.0
@@ -98,13 +98,17 @@ class Pump:
     def _round(self, ready: list[tuple[SelectorKey, int]]) -> None:
         node = self._node
         with node.lock:
-            for count, (key, events) in enumerate(ready, 1):
+            work = 0
+            for key, events in ready:
                 if type(connection := key.data) is Connection:
                     self._serve(connection, events)
+                    work += 1 + connection.pending
                 elif connection is not None:
                     self._accept(connection)
-                if not count % READS_PER_STEP and node.engine.is_busy():
-                    self._step()
+                if work >= WORK_PER_STEP:
+                    work = 0
+                    if node.engine.is_busy():
+                        self._step()
             now = self._now()
             if now >= self._tick_at or not ready or node.engine.is_busy():
                 self._step()

@@ -1,6 +1,7 @@
 """Answer one Sentinel client."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from token_server.engine.admission import ask_in_shadow
 from token_server.engine.counter import MUST_ASK, Check, decide_at_once
@@ -33,8 +34,12 @@ def _answer_param(ticket: tuple[Connection, int], decision: Decision) -> None:
 
 
 def _answer_crowd(tickets: Sequence[tuple[Connection, int]], remainders: Sequence[int]) -> None:
-    for (connection, xid), remaining in zip(tickets, remainders):  # noqa: B905
-        connection.answer(encode_remaining(xid, PARAM_FLOW, remaining))
+    connections, xids = zip(*tickets, strict=True)
+    replies, start = codec.encode_remainders(xids, remainders), 0
+    for connection, run in groupby(connections):
+        end = start + len(list(run))
+        connection.answer_all(replies[start:end])
+        start = end
 
 
 _CLIENTS = Audience(_answer_crowd, _answer_param)

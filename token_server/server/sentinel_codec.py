@@ -156,6 +156,16 @@ def encode_remaining(xid: int, kind: int, remaining: int) -> bytes:
     return _pack_token(14, xid, kind, 0, remaining if remaining < MAX_INT else MAX_INT, 0)
 
 
+def encode_remainders(xids: Sequence[int], remainders: Sequence[int]) -> list[bytes]:
+    """`encode_remaining` for many PARAM_FLOW requests."""
+    return [
+        _pack_token(14, xid, PARAM_FLOW, 0, left, 0)
+        if 0 <= left < MAX_INT
+        else encode_remaining(xid, PARAM_FLOW, left)
+        for xid, left in zip(xids, remainders, strict=True)
+    ]
+
+
 def encode_decision(xid: int, kind: int, decision: Decision) -> bytes:
     if decision.wait:
         return _pack_token(
