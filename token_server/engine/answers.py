@@ -35,8 +35,8 @@ class Answer:
         self.degraded = degraded
 
     def _deadline(self, store_ms: float) -> float:
-        # Timed from before the call was sent, so it passes here no later than in the store.
-        return self.batch.sent_at + (store_ms - self.at_ms) / 1000 - ROUNDING
+        """A time that passes here no later than `store_ms` does in the store."""
+        return self.batch.ran_after + (store_ms - self.at_ms) / 1000 - ROUNDING
 
     def keep_states(self) -> None:
         """Remember the usage that Redis reported, in case it goes away."""
@@ -73,8 +73,9 @@ class Answer:
         rows, cells = self.batch.rows, self.cells
         for row in range(len(rows) - self.batch.leases, len(rows)):
             tokens, room, ends_ms, empty_at, _ = cells[row * ROW : (row + 1) * ROW]
+            counter = rows[row][0]
+            counter.lease_due_by = 0.0
             if tokens:
-                counter = rows[row][0]
                 self.lane.end_lease(counter)
                 counter.tokens, counter.room, counter.leased_at_ms = tokens, room, self.at_ms
                 counter.lease_ends = self._deadline(ends_ms)

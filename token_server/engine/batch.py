@@ -55,6 +55,7 @@ class Batch:
         "due_at",
         "leases",
         "overdue",
+        "ran_after",
         "returns",
         "rows",
         "sent_at",
@@ -77,6 +78,7 @@ class Batch:
         self.adjustments = len(returns) + len(slots)
         self.leases = len(leases)
         self.sent_at = now  # Before it was sent.
+        self.ran_after = now  # The store is known to have read its clock no earlier.
         self.due_at = math.inf  # The driver sets this once it has been, so that its own delays do not count.
         self.overdue = False  # Its asks have been decided without it.
         self.crowds: Sequence[Crowd] = ()

@@ -19,6 +19,7 @@ WITHIN_LIMIT = Reason.WITHIN_LIMIT
 
 DEMAND_SLOTS_PER_SECOND = 10
 BUSY_CALLS_PER_SLOT = 4  # A lease takes two rows, to get and to return.
+SPARE_CALLS = 32  # A small demand can more than double by chance.
 MAX_REMEMBERED_COSTS = 512
 
 
@@ -42,6 +43,7 @@ class Counter:
         "earlier_demand",
         "field",
         "kept",
+        "lease_due_by",
         "lease_ends",
         "leased_at_ms",
         "meter",
@@ -67,6 +69,7 @@ class Counter:
         self.kept = kept  # Whether later calls will find it, and so any lease that it has.
         self.tokens = 0  # What is left of the lease.
         self.lease_ends = 0.0
+        self.lease_due_by = 0.0  # While a lease is on its way, a second would only replace it.
         self.refusals: dict[int, Refusal] | None = None  # By cost.
         self.queued: Ask | None = None  # The last ask for it that has not been sent.
         self.demand = self.earlier_demand = self.demand_slot = 0
@@ -119,7 +122,10 @@ class Counter:
         self.demand = demand = self.demand + cost * calls
         if demand < self.earlier_demand:
             demand = self.earlier_demand
-        return min(2 * demand, self.meter.capacity) if demand >= BUSY_CALLS_PER_SLOT * cost else 0
+        if demand < BUSY_CALLS_PER_SLOT * cost or now < self.lease_due_by:
+            return 0
+        self.lease_due_by = now + 1 / DEMAND_SLOTS_PER_SECOND
+        return min(2 * demand + SPARE_CALLS * cost, self.meter.capacity)
 
     def is_busy(self, now: float) -> bool:
         recent = now * DEMAND_SLOTS_PER_SECOND - self.demand_slot < 3

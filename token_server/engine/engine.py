@@ -1,7 +1,7 @@
 """Take calls to the stores that count them, in batches, and decide alone when Redis does not answer."""
 
+import math
 import secrets
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from token_server.engine.answers import Answer
 from token_server.engine.batch import Ask, Batch, Listener
 from token_server.engine.counter import Check, Counter, decide_at_once
 from token_server.engine.crowd import Crowd, CrowdAnswer
-from token_server.engine.lane import LATENCY_BOUNDS, Lane
+from token_server.engine.lane import RENEWAL_SECONDS, Lane
 from token_server.engine.meter import Meter
 from token_server.engine.namespace import Namespace
 from token_server.engine.runtime import Runtime
@@ -100,7 +100,7 @@ class Engine:
         counter.queued = ask if counter.meter.folds and not priority else None
         lane = counter.table.lane
         if counter.tokens:
-            lane.end_lease(counter)  # Or later calls would overtake this one.
+            lane.suspend_lease(counter)  # Or later calls would overtake this one.
         lane.queue.append(ask)
 
     def ask_all(self, checks: Sequence[Check], priority: bool, listener: Listener, ticket: Any) -> None:
@@ -205,17 +205,12 @@ class Engine:
     ) -> None:
         """Take Redis's answer to the oldest batch in flight."""
         batch = lane.flights.popleft()
+        lane.note_reply(batch, at_ms, now)
         answer = Answer(lane, batch, cells, at_ms, now)
         if batch.overdue:
             answer.add_rows_of_dispersed(crowd_answers)
         elif crowd_answers:
             answer.deliver_crowds(crowd_answers)
-        # Redis read its clock between the sending and now; move the estimate no further than that says.
-        least, most = at_ms / 1000 - now, at_ms / 1000 - batch.sent_at
-        if not least <= lane.offset <= most:
-            lane.offset = min(max(lane.offset, least), most)
-        lane.latency_counts[bisect_left(LATENCY_BOUNDS, now - batch.sent_at)] += 1
-        lane.latency_sum += now - batch.sent_at
         if batch.rows:
             answer.keep_states()
         if batch.leases:
@@ -249,7 +244,8 @@ class Engine:
                 self._give_up(lane, now)
 
     def connect(self, lane: Lane, store_seconds: float, now: float) -> None:
-        lane.connected, lane.alone, lane.offset = True, False, store_seconds - now
+        lane.connected, lane.alone = True, False
+        lane.offset, lane.offset_at_most = store_seconds - now, math.inf
         lane.slots_to_state.update(lane.slots_held)
 
     def disconnect(self, lane: Lane, now: float) -> None:
@@ -298,7 +294,8 @@ class Engine:
             self.local.offset = offset  # The machine slept, or its clock was set.
         for lane in (self.local, *self.remotes):
             # A busy counter returns its lease with its next call, so give that a moment.
-            for counter in [each for each in lane.leased if each.lease_ends + TICK / 2 < now]:
+            lapsed_by = now - (RENEWAL_SECONDS if lane.flights else TICK / 2)
+            for counter in [each for each in lane.leased if each.lease_ends < lapsed_by]:
                 lane.end_lease(counter)
         if now >= self._state_slots_at:
             self._state_slots_at = now + STATE_SLOTS_EVERY

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Sequence
 from itertools import islice
@@ -21,8 +22,9 @@ MAX_ASK_ROWS = 128
 MAX_ASK_ROWS_WITH_DEBTS = 32  # Each may bring ten rows of debts along.
 MAX_CROWDED_CALLS = 256
 MAX_ADJUSTMENTS = 256
-RENEWAL_SECONDS = 0.02  # A counter whose lease ended longer ago is no longer busy.
+RENEWAL_SECONDS = 0.06  # How long a lapsed lease may wait for its turn to be renewed.
 
+MAX_CLOCK_DRIFT = 0.002  # Twice what two clocks reach that NTP slews apart.
 LATENCY_BOUNDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0)  # Seconds.
 
 
@@ -31,6 +33,8 @@ class Lane:
         self.shard = shard
         self.remote = remote
         self.offset = offset  # The store's clock minus the node's, in seconds.
+        self.offset_at_most = math.inf  # As of `replied_at`.
+        self.replied_at = 0.0
         self.queue: deque[Ask | Crowd] = deque()
         self.crowds: deque[Crowd] = deque()  # Those in the queue.
         self.returns: list[Row] = []  # Tokens to give back.
@@ -51,6 +55,18 @@ class Lane:
     def store_ms(self, now: float) -> float:
         return round((now + self.offset) * 1e6) / 1e3
 
+    def note_reply(self, batch: Batch, at_ms: float, now: float) -> None:
+        """Learn from when Redis read its clock, which was between the sending of `batch` and `now`."""
+        least, most = at_ms / 1000 - now, at_ms / 1000 - batch.sent_at
+        if not least <= self.offset <= most:
+            self.offset = min(max(self.offset, least), most)
+        # A quicker trip of late may prove that this batch queued, and so that its leases last longer.
+        known = self.offset_at_most + (now - self.replied_at) * MAX_CLOCK_DRIFT
+        self.offset_at_most, self.replied_at = known if least <= known < most else most, now
+        batch.ran_after = at_ms / 1000 - self.offset_at_most
+        self.latency_counts[bisect_left(LATENCY_BOUNDS, now - batch.sent_at)] += 1
+        self.latency_sum += now - batch.sent_at
+
     def has_work(self) -> bool:
         return bool(self.queue or self.returns or self.slots_to_state or self.owing)
 
@@ -60,6 +76,11 @@ class Lane:
             self.returns.append((counter, -counter.tokens, counter.leased_at_ms))
             counter.demand -= min(counter.tokens, counter.demand)
             counter.tokens = 0
+        self.leased.pop(counter, None)
+
+    def suspend_lease(self, counter: Counter) -> None:
+        """Spend no more of a lease. It goes back in the same batch as the counter's queued call."""
+        counter.lease_ends = -math.inf
         self.leased.pop(counter, None)
 
     def give_back(self, counter: Counter, tokens: int, at_ms: float) -> None:
@@ -137,7 +158,7 @@ class Lane:
                     if may_lease and (wanted := counter.lease_wanted(cost, calls, now)):
                         leases[counter] = (counter, wanted, meter.namespace.nodes if self.remote else 1)
 
-        if leases and self.remote:
+        if leases and self.remote and len(self.flights) < 2:
             self._renew_others(leases, now)
         returns: list[Row] = []
         if not alone:
