@@ -6,8 +6,11 @@
 -- A hash is given as the number of its key, negated if it has an older one.
 --   a crowd  arrives as: limit number, hash, fields, costs
 --   a row    arrives as: limit number, hash, field, tokens, detail
+--            or, if an earlier row has the same counter: limit number, REPEATED, the cells before that row, ...
 -- The reply is MessagePack too: the time; for each crowd, what is left of each value, the packed states and
 -- when they are all empty; and the answer to the rows, with each row's packed state in its last column.
+local REPEATED = 0
+
 local time = call("TIME")
 local now = time[1] * 1000 + time[2] / 1000
 local limits, crowds, rows, adjustments, leases = unpack((decode(ARGV[1])))
@@ -43,39 +46,47 @@ local function serve_crowd(limit, hash, fields, costs)
   return { costs, states, max(needed, header[2]) }
 end
 
-local function serve_rows()
-  local groups = {} -- For each hash: its rows' fields, and where each of those rows starts.
+-- Put each row's limit and state in their places, and return the hashes that they came from.
+local function load_rows()
+  local groups = {} -- For each hash: its fields, and where the row of each starts.
   for i = 1, #rows, ROW do
-    local group = groups[rows[i + 1]]
+    local hash = rows[i + 1]
+    local group = groups[hash]
     if group then
       local count = #group.fields + 1
       group.fields[count], group.starts[count] = rows[i + 2], i
-    else
-      groups[rows[i + 1]] = { fields = { rows[i + 2] }, starts = { i }, header = false }
+    elseif hash ~= REPEATED then
+      groups[hash] = { fields = { rows[i + 2], nil }, starts = { i }, found = false, header = false }
     end
-    rows[i] = limits[rows[i]]
   end
-
   for hash, group in pairs(groups) do
-    local fields, starts, states, key, older_key = group.fields, group.starts, {}, keys_of(hash)
-    local found, header = load(key, older_key, fields, now)
-    for n = 1, #fields do
-      local state = states[fields[n]] or unpacked(found[n])
-      states[fields[n]], rows[starts[n] + 1], rows[starts[n] + 2] = state, found[n], state
+    local starts, key, older_key = group.starts, keys_of(hash)
+    group.found, group.header = load(key, older_key, group.fields, now)
+    for n = 1, #starts do
+      rows[starts[n] + 2] = unpacked(group.found[n])
     end
-    group.header = header
   end
+  for i = 1, #rows, ROW do
+    local first = rows[i + 1] == REPEATED and rows[i + 2] + 1
+    rows[i], rows[i + 1], rows[i + 2] = limits[rows[i]], first, rows[(first or i) + 2]
+  end
+  return groups
+end
 
-  local answer = decide(rows, adjustments, leases, now, 1)
-
+local function save_rows(groups, answer)
+  for i = 1, #rows, ROW do
+    local first = rows[i + 1]
+    answer[i + 4] = first and answer[first + 4] or encode(unpack(rows[i + 2]))
+    if first and answer[i + 3] > answer[first + 3] then -- Two versions of a rule can differ on this.
+      answer[first + 3] = answer[i + 3]
+    end
+  end
   for hash, group in pairs(groups) do
     local fields, starts, writes, count, needed = group.fields, group.starts, { nil, nil }, 0, now
     for n = 1, #fields do
-      local i = starts[n]
-      local packed, empty_at = encode(unpack(rows[i + 2])), answer[i + 3]
-      answer[i + 4] = packed
-      if empty_at > now or rows[i + 1] then -- A refusal creates nothing.
-        writes[count + 1], writes[count + 2], count = fields[n], packed, count + 2
+      local empty_at = answer[starts[n] + 3]
+      if empty_at > now or group.found[n] then -- A refusal creates nothing.
+        writes[count + 1], writes[count + 2], count = fields[n], answer[starts[n] + 4], count + 2
         needed = empty_at > needed and empty_at or needed
       end
     end
@@ -84,6 +95,12 @@ local function serve_rows()
       save(key, older_key, group.header, writes, needed, now)
     end
   end
+end
+
+local function serve_rows()
+  local groups = load_rows()
+  local answer = decide(rows, adjustments, leases, now, 1)
+  save_rows(groups, answer)
   return answer
 end
 

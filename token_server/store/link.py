@@ -11,7 +11,7 @@ import hiredis
 import msgpack
 
 from token_server.engine.batch import Batch
-from token_server.engine.meter import Meter
+from token_server.engine.meter import Meter, Spec
 from token_server.engine.scripts import deciding_script
 from token_server.engine.table import Table
 from token_server.store.keys import Keys
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 READ_SIZE = 64 * 1024
 SCRIPT = ("hashes", "decide_in_redis")
+REPEATED = 0
 
 _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
@@ -63,25 +64,25 @@ class Link:
 
     def send(self, batch: Batch, now_ms: float) -> None:
         """lua/decide_in_redis.lua describes the arguments."""
-        meters: dict[Meter, int] = {}
+        specs: dict[Spec, int] = {}
         hashes: dict[Table, int] = {}
         keys: list[bytes] = []
         crowds = []
         for crowd in batch.crowds:
-            limit = meters.setdefault(crowd.meter, len(meters) + 1)
+            limit = specs.setdefault(crowd.meter.spec(now_ms), len(specs) + 1)
             crowds.append((limit, self._add_hash(crowd.table, hashes, keys), crowd.fields, crowd.costs))
         rows: list[object] = []
+        first_rows: dict[tuple[Table, bytes], tuple[Meter, int, int]] = {}
         for counter, tokens, detail in batch.rows:
-            meter, table = counter.meter, counter.table
-            rows += (
-                meters.get(meter) or meters.setdefault(meter, len(meters) + 1),
-                hashes.get(table) or self._add_hash(table, hashes, keys),
-                counter.field,
-                tokens,
-                detail,
-            )
-        specs = [meter.spec(now_ms) for meter in meters]
-        argument = self._pack((specs, crowds, rows, batch.adjustments, batch.leases))
+            meter, table, field = counter.meter, counter.table, counter.field
+            if first := first_rows.get((table, field)):
+                limit = first[1] if first[0] is meter else specs.setdefault(meter.spec(now_ms), len(specs) + 1)
+                rows += (limit, REPEATED, first[2], tokens, detail)
+            else:
+                limit = specs.setdefault(meter.spec(now_ms), len(specs) + 1)
+                first_rows[table, field] = (meter, limit, len(rows))
+                rows += (limit, hashes.get(table) or self._add_hash(table, hashes, keys), field, tokens, detail)
+        argument = self._pack((list(specs), crowds, rows, batch.adjustments, batch.leases))
         call = (b"EVALSHA", self._sha) if self.script_is_loaded else (b"EVAL", deciding_script(*SCRIPT))
         self.script_is_loaded = True
         self.unsent += hiredis.pack_command((*call, len(keys), *keys, argument))  # type: ignore[arg-type]
