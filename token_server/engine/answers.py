@@ -157,7 +157,7 @@ class Answer:
         retry = None if retry_at == NEVER else (retry_at - self.at_ms) / 1000
         fields = (False, reason, meter.rule, self.degraded, meter.capacity, room, retry, reset, 0.0)
         decision = new_decision(Decision, fields)
-        if not meter.counts_slots:
+        if counter.kept and not meter.counts_slots:
             until_ms = (self.at_ms // REFUSAL_MEMORY_MS + 1) * REFUSAL_MEMORY_MS
             until = self._deadline(until_ms if retry is None else min(until_ms, retry_at))
             counter.remember(cost, Refusal(until, self.now, decision))

@@ -19,6 +19,7 @@ WITHIN_LIMIT = Reason.WITHIN_LIMIT
 
 DEMAND_SLOTS_PER_SECOND = 10
 BUSY_CALLS_PER_SLOT = 4  # A lease takes two rows, to get and to return.
+STILL_BUSY_CALLS = 2
 SPARE_CALLS = 32  # A small demand can more than double by chance.
 MAX_REMEMBERED_COSTS = 512
 
@@ -53,6 +54,7 @@ class Counter:
         "room",
         "table",
         "tokens",
+        "usual_cost",
         "value",
     )
 
@@ -72,7 +74,7 @@ class Counter:
         self.lease_due_by = 0.0  # While a lease is on its way, a second would only replace it.
         self.refusals: dict[int, Refusal] | None = None  # By cost.
         self.queued: Ask | None = None  # The last ask for it that has not been sent.
-        self.demand = self.earlier_demand = self.demand_slot = 0
+        self.demand = self.earlier_demand = self.demand_slot = self.usual_cost = 0
 
     def covers(self, cost: int, now: float) -> bool:
         return cost <= self.tokens and now < self.lease_ends
@@ -114,22 +116,33 @@ class Counter:
 
     def lease_wanted(self, cost: int, calls: int, now: float) -> int:
         """Note a trip to the store, and return how many tokens to lease on it."""
+        self.usual_cost = (self.usual_cost + cost) // 2 if self.usual_cost else cost
+        demand = self._note_demand(cost * calls, now)
+        return self._size_lease(demand, now) if demand >= BUSY_CALLS_PER_SLOT * cost else 0
+
+    def renewal_wanted(self, now: float) -> int:
+        """How many tokens to lease after the last lease has ended, with no call waiting."""
+        demand = self._note_demand(0, now)
+        return self._size_lease(demand, now) if demand >= STILL_BUSY_CALLS * self.usual_cost else 0
+
+    def _note_demand(self, tokens: int, now: float) -> int:
         slot = int(now * DEMAND_SLOTS_PER_SECOND)
         if slot != self.demand_slot:
             # A lease taken in one slot is spent in the next, so the following trip can be two later.
             self.earlier_demand = self.demand if slot - self.demand_slot <= 2 else 0
             self.demand, self.demand_slot = 0, slot
-        self.demand = demand = self.demand + cost * calls
-        if demand < self.earlier_demand:
-            demand = self.earlier_demand
-        if demand < BUSY_CALLS_PER_SLOT * cost or now < self.lease_due_by:
+        self.demand = demand = self.demand + tokens
+        return demand if demand > self.earlier_demand else self.earlier_demand
+
+    def _size_lease(self, demand: int, now: float) -> int:
+        if now < self.lease_due_by:
             return 0
         self.lease_due_by = now + 1 / DEMAND_SLOTS_PER_SECOND
-        return min(2 * demand + SPARE_CALLS * cost, self.meter.capacity)
+        return min(2 * demand + SPARE_CALLS * self.usual_cost, self.meter.capacity)
 
     def is_busy(self, now: float) -> bool:
         recent = now * DEMAND_SLOTS_PER_SECOND - self.demand_slot < 3
-        return recent and max(self.demand, self.earlier_demand) >= BUSY_CALLS_PER_SLOT // 2
+        return recent and max(self.demand, self.earlier_demand) >= STILL_BUSY_CALLS
 
 
 Check = tuple[Counter, int]  # A counter and what a call costs it.

@@ -175,13 +175,10 @@ class Lane:
         """Leases all end with the same bucket. Renewing them together spares each counter a trip of its own."""
         room = MAX_ASK_ROWS - len(leases)
         for counter in list(islice(self.leased, max(0, room))):
-            if (
-                not counter.lease_ends < now < counter.lease_ends + RENEWAL_SECONDS
-                or counter.meter.weight > 1
-            ):
+            if not 0 < now - counter.lease_ends < RENEWAL_SECONDS or counter.meter.weight > 1:
                 break
             self.end_lease(counter)
-            if counter.meter.leases and counter.is_busy(now) and (wanted := counter.lease_wanted(1, 0, now)):
+            if counter.meter.leases and (wanted := counter.renewal_wanted(now)):
                 leases[counter] = (counter, wanted, counter.meter.namespace.nodes)
 
 

@@ -1,6 +1,5 @@
 """What a node knows of one namespace beyond its rules: who else is in it, and what was decided."""
 
-import heapq
 import math
 from dataclasses import dataclass, field
 
@@ -26,7 +25,7 @@ class Tally:
         values, value = self.refused_values, value[:MAX_REFUSED_VALUE_BYTES]
         values[value] = values.get(value, 0) + calls
         if len(values) > MAX_REFUSED_VALUES:
-            kept = heapq.nlargest(MAX_REFUSED_VALUES // 4, values, key=values.__getitem__)
+            kept = sorted(values, key=values.__getitem__, reverse=True)[: MAX_REFUSED_VALUES // 4]
             self.refused_values = {each: values[each] for each in kept}
 
 

@@ -76,12 +76,20 @@ class Link:
         for counter, tokens, detail in batch.rows:
             meter, table, field = counter.meter, counter.table, counter.field
             if first := first_rows.get((table, field)):
-                limit = first[1] if first[0] is meter else specs.setdefault(meter.spec(now_ms), len(specs) + 1)
+                limit = (
+                    first[1] if first[0] is meter else specs.setdefault(meter.spec(now_ms), len(specs) + 1)
+                )
                 rows += (limit, REPEATED, first[2], tokens, detail)
             else:
                 limit = specs.setdefault(meter.spec(now_ms), len(specs) + 1)
                 first_rows[table, field] = (meter, limit, len(rows))
-                rows += (limit, hashes.get(table) or self._add_hash(table, hashes, keys), field, tokens, detail)
+                rows += (
+                    limit,
+                    hashes.get(table) or self._add_hash(table, hashes, keys),
+                    field,
+                    tokens,
+                    detail,
+                )
         argument = self._pack((list(specs), crowds, rows, batch.adjustments, batch.leases))
         call = (b"EVALSHA", self._sha) if self.script_is_loaded else (b"EVAL", deciding_script(*SCRIPT))
         self.script_is_loaded = True
