@@ -109,8 +109,8 @@ class Cluster:
         book, call, asked_at = self.books[node], Call(**details), self.now
         admission = Admission(book, tracked=False)
 
-        def record():
-            self.outcomes.append(Outcome(node, resource, call, asked_at, self.now, admission.decision))
+        def record(decision):
+            self.outcomes.append(Outcome(node, resource, call, asked_at, self.now, decision))
 
         admission.wake = record
         admission.begin([book.plan(resource, self.now)], call, self.now)

@@ -43,7 +43,7 @@ class Admission:
 
     def __init__(self, book: Rulebook, tracked: bool) -> None:
         self.decision: Decision | None = None
-        self.wake: Callable[[], None] | None = None  # Called when the decision arrives later.
+        self.wake: Callable[[Decision], None] | None = None  # Called when the decision arrives later.
         self.changes = book.protections.breaker_changes  # For the caller to announce.
         self._book = book
         self._tracked = tracked
@@ -165,7 +165,7 @@ class Admission:
                     decision = decision._replace(retry_after=turn) if turn > time_left + 1e-6 else decision
         self.decision = decision
         if self.wake is not None:
-            self.wake()
+            self.wake(decision)
 
     def _hold(self, checks: list[Check], decision: Decision) -> None:
         if self._tracked and decision.allowed:

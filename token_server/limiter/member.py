@@ -134,7 +134,8 @@ class Member:
     def orphan(self) -> None:
         """The limiter was collected, at a moment when it may not be safe to take the lock."""
         if not self.node.closed and not self._dormant and (self.node.upkeep or self._feed):
-            threading.Thread(target=self.close, name="token-server close", daemon=True).start()
+            # Not a daemon, or an exit right afterwards would leave the node listed and its leases spent.
+            threading.Thread(target=self.close, name="token-server close", daemon=False).start()
 
 
 def _state_directory(state_dir: Location | None) -> Path:

@@ -1,7 +1,7 @@
 """Take calls through a node's rules, from a thread or from a task. Every front end of the library uses this."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from token_server.engine.admission import Admission
 from token_server.engine.breaker import BreakerChange
@@ -57,14 +57,9 @@ class Passage:
         with self._lock:
             return self.node.exchange.wait(question)
 
-    async def wait_async(self, pending: Pending) -> Decision:
-        node = self.node
+    def wait_async(self, pending: Pending) -> Awaitable[Decision]:
         with self._lock:
-            node.exchange.send()
-        if pending.decision is None:
-            await self._waiter.wait(node.exchange, pending)
-        assert pending.decision is not None
-        return pending.decision
+            return self._waiter.wait(self.node.exchange, pending)
 
     def wait_until_awake(self) -> None:
         while self._member.unsettled and self._member.wake():

@@ -125,16 +125,14 @@ class HttpService:
         admission = Admission(book, False)
         admission.begin(plans, call, now)
         if (decision := admission.decision) is None:
-            admission.wake = partial(self._hear, session, session.defer(weight), admission, encoder)
+            admission.wake = partial(self._hear, session, session.defer(weight), encoder)
         elif decision.wait:
-            self._hear(session, session.defer(), admission, encoder)
+            self._hear(session, session.defer(), encoder, decision)
         else:
             return encoder(decision)
         return None
 
-    def _hear(self, session: HttpSession, turn: Turn, admission: Admission, encoder: Encoder) -> None:
-        decision, admission.wake = admission.decision, None
-        assert decision is not None
+    def _hear(self, session: HttpSession, turn: Turn, encoder: Encoder, decision: Decision) -> None:
         if decision.wait:
             session.hold_open(self._node.clock.now() + decision.wait)
             self._pump.call_later(decision.wait, partial(session.finish, turn, encoder(decision)))

@@ -23,7 +23,7 @@ _NOT_RUN = re.compile(
 
 class Pending(Protocol):
     decision: Decision | None
-    wake: Callable[[], None] | None
+    wake: Callable[[Decision], None] | None
 
 
 class Question:
@@ -33,12 +33,12 @@ class Question:
 
     def __init__(self) -> None:
         self.decision: Decision | None = None
-        self.wake: Callable[[], None] | None = None
+        self.wake: Callable[[Decision], None] | None = None
 
     def hear(self, _ticket: object, decision: Decision) -> None:
         self.decision = decision
         if self.wake is not None:
-            self.wake()
+            self.wake(decision)
 
 
 class Exchange:

@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
-from typing import Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import sniffio
 
+from token_server.engine.decision import Decision
 from token_server.store.exchange import Exchange, Pending
 
+if TYPE_CHECKING:
+    import trio
+
 Callback = Callable[[], None]
+
+
+class Future(Protocol):
+    """A decision to come, as asyncio has it."""
+
+    def __await__(self) -> Generator[Any, None, Decision]: ...
+
+    def done(self) -> bool: ...
+
+    def set_result(self, decision: Decision, /) -> None: ...
 
 
 class Loop(Protocol):
@@ -19,8 +34,7 @@ class Loop(Protocol):
 
     def is_current(self) -> bool: ...
 
-    def signal(self) -> tuple[Callable[[], Awaitable[object]], Callback]:
-        """A function that waits, and the function that ends the wait."""
+    def new_future(self) -> Future: ...
 
     def call_from_thread(self, callback: Callback) -> None: ...
 
@@ -40,14 +54,8 @@ class _Asyncio:
     def is_current(self) -> bool:
         return self._asyncio._get_running_loop() is self._loop
 
-    def signal(self) -> tuple[Callable[[], Awaitable[object]], Callback]:
-        future = self._loop.create_future()
-
-        def end() -> None:
-            if not future.done():
-                future.set_result(None)
-
-        return lambda: future, end
+    def new_future(self) -> Future:
+        return self._loop.create_future()
 
     def call_from_thread(self, callback: Callback) -> None:
         self._loop.call_soon_threadsafe(callback)
@@ -64,6 +72,24 @@ class _Asyncio:
         await self._asyncio.sleep(seconds)
 
 
+class _TrioFuture:
+    _decision: Decision
+
+    def __init__(self, event: trio.Event) -> None:
+        self._event = event
+
+    def __await__(self) -> Generator[Any, None, Decision]:
+        yield from self._event.wait().__await__()
+        return self._decision
+
+    def done(self) -> bool:
+        return self._event.is_set()
+
+    def set_result(self, decision: Decision) -> None:
+        self._decision = decision
+        self._event.set()
+
+
 class _Trio:
     def __init__(self) -> None:
         import trio
@@ -75,9 +101,8 @@ class _Trio:
         lowlevel = self._trio.lowlevel
         return lowlevel.in_trio_task() and lowlevel.current_trio_token() is self._token
 
-    def signal(self) -> tuple[Callable[[], Awaitable[object]], Callback]:
-        event = self._trio.Event()
-        return event.wait, event.set
+    def new_future(self) -> Future:
+        return _TrioFuture(self._trio.Event())
 
     def call_from_thread(self, callback: Callback) -> None:
         self._token.run_sync_soon(callback)
@@ -110,22 +135,21 @@ class _Driver:
         self._waiting = 0
         self._watching = False
 
-    async def wait(self, pending: Pending) -> None:
-        wait, end = self.loop.signal()
-        pending.wake = lambda: end() if threading.get_ident() == self._thread else self._end_from_thread(end)
-        if pending.decision is not None:  # Another thread got there before there was anyone to wake.
-            return
+    def wait(self, pending: Pending) -> Future:
+        future = self.loop.new_future()
+        pending.wake = partial(self._wake, future)
         self._waiting += 1
-        try:
-            if not self._watching:
-                self._step()
-            await wait()
-        finally:
-            self._waiting -= 1
+        if not self._watching:
+            self._step()
+        return future
 
-    def _end_from_thread(self, end: Callback) -> None:
-        with suppress(RuntimeError):  # The loop has ended.
-            self.loop.call_from_thread(end)
+    def _wake(self, future: Future, decision: Decision) -> None:
+        self._waiting -= 1
+        if threading.get_ident() == self._thread:
+            _fulfil(future, decision)
+        else:
+            with suppress(RuntimeError):  # The loop has ended.
+                self.loop.call_from_thread(partial(_fulfil, future, decision))
 
     def _step(self) -> None:
         exchange = self.exchange
@@ -145,9 +169,21 @@ class AsyncWaiter(threading.local):
 
     _driver: _Driver | None = None
 
-    def wait(self, exchange: Exchange, pending: Pending) -> Awaitable[Any]:
-        """Wait until `pending` has its decision."""
+    def wait(self, exchange: Exchange, pending: Pending) -> Awaitable[Decision]:
+        """Send `pending` on its way. Hold the exchange's lock to call this, but not to await it."""
+        exchange.send()
+        if pending.decision is not None:
+            return _at_once(pending.decision)
         driver = self._driver
         if driver is None or driver.exchange is not exchange or not driver.loop.is_current():
             driver = self._driver = _Driver(exchange, current_loop())
         return driver.wait(pending)
+
+
+def _fulfil(future: Future, decision: Decision) -> None:
+    if not future.done():  # Its task may have been cancelled.
+        future.set_result(decision)
+
+
+async def _at_once(decision: Decision) -> Decision:
+    return decision
