@@ -39,3 +39,14 @@ def test_the_stream_keeps_about_its_cap_of_all_nodes_newest_bytes(home):
     kept = [sample.number for _, sample in nodes[0].samples_after("0")]
     assert kept == list(range(kept[0], 100))
     assert MOST <= len(kept) * 10_000 <= MOST * 1.5
+
+
+def test_reports_are_kept_under_the_names_that_other_releases_read(redis_server):
+    with contextlib.closing(RedisHome(f"{redis_server.url}?prefix=shop", 60)) as home:
+        reports = Reports(home)
+        send(reports, "n1", [0], 10)
+        reports.put_own_rules("d1", b"rules")
+        moment = reports.claim_millisecond()
+        names = {name.decode() for name in home.client(home.keys.index).scan_iter()}
+    parts = ("nodes", "samples", "written", "node:n1", "own:d1", f"claimed:{moment}")
+    assert names == {"shop:{rules}:live1:" + part for part in parts}

@@ -18,7 +18,7 @@ RETRY_SECONDS = 0.25
 
 
 class Publisher:
-    def __init__(self, upkeep: Upkeep, several_sources: bool = False) -> None:
+    def __init__(self, upkeep: Upkeep) -> None:
         self._upkeep = upkeep
         self._held_back: dict[str, Update] = {}
         self._retry_at = 0.0

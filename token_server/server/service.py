@@ -76,7 +76,7 @@ class Service:
             self.upkeep.wait_for_start(START_SECONDS)
             if self.upkeep.denied:
                 raise self.upkeep.denied
-            self._publisher = Publisher(self.upkeep, several_sources=len(settings.sources) > 1)
+            self._publisher = Publisher(self.upkeep)
             self.feed.start()
             self._parts = parts.pop_all()
 

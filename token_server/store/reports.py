@@ -27,16 +27,14 @@ class Reports:
 
     def __init__(self, home: RedisHome) -> None:
         self._home = home
-        self._prefix = f"{home.keys.index.removesuffix('index')}live{REPORT_FORMAT}"
-        self._nodes, self._samples = f"{self._prefix}:nodes", f"{self._prefix}:samples"
-        self._written = f"{self._prefix}:written"
+        self._keys = home.keys.reports(REPORT_FORMAT)
         # Times are Redis's, as last heard. A node's own clock must not trim others' reports.
         self._redis_time = self._keep_from = 0.0
         self._marks: deque[tuple[float, int]] = deque()  # The bytes that all nodes had written by each time.
 
     def _run(self, *commands: tuple[object, ...]) -> list[Any]:
         with self._home.errors():
-            pipeline = self._home.client(self._nodes).pipeline(transaction=False)
+            pipeline = self._home.client(self._keys.nodes).pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command)  # type: ignore[no-untyped-call]
             replies: list[Any] = pipeline.execute(raise_on_error=False)  # Its own error quotes the arguments.
@@ -48,12 +46,12 @@ class Reports:
         node, oldest_ms = status["id"], self._oldest_ms()
         time, has_own_rules, *replies = self._run(
             ("TIME",),
-            ("PEXPIRE", f"{self._prefix}:own:{status['own_digest']}", OWN_RULES_LIFE_MS),
-            ("SET", f"{self._prefix}:node:{node}", pack(status), "PX", STATUS_LIFE_MS),
-            ("ZADD", self._nodes, status["at"], node),
-            ("ZREMRANGEBYSCORE", self._nodes, "-inf", self._redis_time - STATUS_LIFE_MS / 1000),
-            ("PEXPIRE", self._nodes, STATUS_LIFE_MS),
-            *([("XTRIM", self._samples, "MINID", "~", oldest_ms)] if samples else []),
+            ("PEXPIRE", self._keys.own_rules(status["own_digest"]), OWN_RULES_LIFE_MS),
+            ("SET", self._keys.status(node), pack(status), "PX", STATUS_LIFE_MS),
+            ("ZADD", self._keys.nodes, status["at"], node),
+            ("ZREMRANGEBYSCORE", self._keys.nodes, "-inf", self._redis_time - STATUS_LIFE_MS / 1000),
+            ("PEXPIRE", self._keys.nodes, STATUS_LIFE_MS),
+            *([("XTRIM", self._keys.samples, "MINID", "~", oldest_ms)] if samples else []),
             *self._adding(samples),
         )
         self._redis_time = time[0] + time[1] / 1e6
@@ -76,25 +74,27 @@ class Reports:
             self._keep_from = marks.popleft()[0]
 
     def leave(self, node: str, samples: Sequence[Sample]) -> None:
-        self._run(*self._adding(samples), ("DEL", f"{self._prefix}:node:{node}"), ("ZREM", self._nodes, node))
+        self._run(*self._adding(samples), ("DEL", self._keys.status(node)), ("ZREM", self._keys.nodes, node))
 
     def _adding(self, samples: Sequence[Sample]) -> Iterator[tuple[object, ...]]:
         for sample in samples:
-            yield ("XADD", self._samples, "MAXLEN", "~", MAX_STREAM_SAMPLES, "*", "sample", pack(sample))
+            yield ("XADD", self._keys.samples, "MAXLEN", "~", MAX_STREAM_SAMPLES, "*", "sample", pack(sample))
         if samples:
-            yield ("EXPIRE", self._samples, KEPT_SECONDS)
-            yield ("HINCRBY", self._written, "bytes", sum(len(sample.body) for sample in samples))
-            yield ("EXPIRE", self._written, KEPT_SECONDS)
+            yield ("EXPIRE", self._keys.samples, KEPT_SECONDS)
+            yield ("HINCRBY", self._keys.written, "bytes", sum(len(sample.body) for sample in samples))
+            yield ("EXPIRE", self._keys.written, KEPT_SECONDS)
 
     def statuses(self) -> list[dict[str, Any]]:
-        (nodes,) = self._run(("ZRANGE", self._nodes, -MAX_NODES_READ, -1))
-        keys = [f"{self._prefix}:node:{node.decode()}" for node in nodes]
+        (nodes,) = self._run(("ZRANGE", self._keys.nodes, -MAX_NODES_READ, -1))
+        keys = [self._keys.status(node.decode()) for node in nodes]
         return [msgpack.unpackb(each) for each in self._run(("MGET", *keys))[0] if each] if keys else []
 
     def samples_after(self, position: str) -> Iterator[tuple[str, Sample]]:
         """Each sample comes with its position, of which the first is "0"."""
         while True:
-            (entries,) = self._run(("XRANGE", self._samples, f"({position}", "+", "COUNT", SAMPLES_PER_READ))
+            (entries,) = self._run(
+                ("XRANGE", self._keys.samples, f"({position}", "+", "COUNT", SAMPLES_PER_READ)
+            )
             for entry, fields in entries:
                 position = entry.decode()
                 yield position, Sample(*msgpack.unpackb(fields[b"sample"]))
@@ -102,10 +102,10 @@ class Reports:
                 return
 
     def put_own_rules(self, digest: str, body: bytes) -> None:
-        self._run(("SET", f"{self._prefix}:own:{digest}", body, "PX", OWN_RULES_LIFE_MS))
+        self._run(("SET", self._keys.own_rules(digest), body, "PX", OWN_RULES_LIFE_MS))
 
     def own_rules(self, digest: str) -> bytes | None:
-        body: bytes | None = self._run(("GET", f"{self._prefix}:own:{digest}"))[0]
+        body: bytes | None = self._run(("GET", self._keys.own_rules(digest)))[0]
         return body
 
     def claim_millisecond(self) -> int:
@@ -113,5 +113,5 @@ class Reports:
         while True:
             ((seconds, microseconds),) = self._run(("TIME",))
             moment: int = seconds * 1000 + microseconds // 1000
-            if self._run(("SET", f"{self._prefix}:claimed:{moment}", "", "NX", "EX", KEPT_SECONDS))[0]:
+            if self._run(("SET", self._keys.claim(moment), "", "NX", "EX", KEPT_SECONDS))[0]:
                 return moment
