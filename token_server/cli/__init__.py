@@ -1,5 +1,7 @@
 """The `token-server` command."""
 
+from typing import Annotated
+
 import typer
 
 from token_server.cli import quotas, rules, serve, status
@@ -7,7 +9,7 @@ from token_server.rules.values import printable
 from token_server.store.errors import StoreError
 
 app = typer.Typer(
-    help="One exact limit across many machines. Every option is also TOKEN_SERVER_<NAME> in the environment.",
+    help="One exact limit across many machines. A command's options are also TOKEN_SERVER_<NAME> in the environment.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # They would show locals, and so passwords.
@@ -17,6 +19,23 @@ app.add_typer(rules.app, name="rules")
 app.command()(status.status)
 app.command()(quotas.usage)
 app.command()(quotas.reset)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"token-server {version('token-server')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _own_options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

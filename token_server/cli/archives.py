@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ from token_server.cli.remote import Remote, namespace_path
 from token_server.rules.diff import Change, diff_rules
 from token_server.rules.models import Kind, RuleSet
 from token_server.rules.normal_form import from_normal_form, to_normal_form
+from token_server.rules.values import printable
 from token_server.store import publishing
 from token_server.store.disk_shelf import DiskShelf, default_state_dir, shelf_directory
 from token_server.store.versions import Shelf, check_namespace, unpack_rule
@@ -33,7 +35,6 @@ class Notes(NamedTuple):
 class Result(NamedTuple):
     version: int
     changes: list[Change] | None  # None if no version was added.
-    directory: Path | None = None  # Set if that is where it went.
 
 
 class ShelfArchive:
@@ -63,8 +64,7 @@ class ShelfArchive:
 
     def _result(self, published: publishing.Published, pushed: RuleSet) -> Result:
         changes = _changes(published, pushed) if published.changed else None
-        directory = self._shelf.directory if isinstance(self._shelf, DiskShelf) else None
-        return Result(published.after.version.number, changes, directory)
+        return Result(published.after.version.number, changes)
 
 
 def _changes(published: publishing.Published, pushed: RuleSet) -> list[Change]:
@@ -142,7 +142,11 @@ def open_archive(
     if server is not None:
         return ServerArchive(Remote(server, token, state_dir), namespace)
     if redis is None:
-        return ShelfArchive(DiskShelf(shelf_directory(state_dir or default_state_dir(), None)), namespace)
+        directory = state_dir or default_state_dir()
+        # Said before anything else, as a forgotten --redis explains an error as well as a result.
+        note = f"Using the state directory {printable(str(directory))}, as no --redis or --server is given"
+        print(note, file=sys.stderr)
+        return ShelfArchive(DiskShelf(shelf_directory(directory, None)), namespace)
     from token_server.store.home import RedisHome
     from token_server.store.redis_shelf import RedisShelf
 

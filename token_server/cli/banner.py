@@ -4,6 +4,8 @@ import json
 import shlex
 import socket
 import sys
+from collections.abc import Sequence
+from ipaddress import ip_address, ip_network
 from urllib.parse import quote
 
 from token_server.engine.rulebook import Rulebook
@@ -26,7 +28,11 @@ def banner(service: Service, admin_listener: socket.socket, generated_token: str
         "Console": console,
         "Counting in": _store(service),
         "Rules": _rules(books),
-        "Try": _example_request(books[service.settings.namespace], _local_url(service.http_listener)),
+        "Try": _first_step(
+            books[service.settings.namespace],
+            service.http_listener.getsockname()[:2],
+            service.settings.allow_from,
+        ),
     }
     rows = (f"  {label:<18}{printable(text)}" for label, text in lines.items())
     return "\n".join(["token-server is ready", *rows])
@@ -57,7 +63,23 @@ def _rules(books: dict[str, Rulebook]) -> str:
     return f"{count} in {', '.join(sorted(books)[:MAX_NAMESPACES])}{more}"
 
 
-def _example_request(book: Rulebook, server: str) -> str:
+def _first_step(book: Rulebook, address: tuple[str, int], allow_from: Sequence[str]) -> str:
+    """A request that the server will take, or else what keeps every request out."""
+    host, port = address
+    local = LOOPBACK_FOR.get(host, host)
+    caller = ip_address("127.0.0.1" if local.startswith("127.") else local)
+    if not allow_from or any(caller in ip_network(network, strict=False) for network in allow_from):
+        return _example_request(book, (local, port))
+    if ip_address(host).is_loopback:
+        return (
+            f"adding --allow-from {caller}, or another --host: "
+            f"only this machine can reach {host}, and --allow-from leaves it out"
+        )
+    public = socket.gethostname() if host in LOOPBACK_FOR else host
+    return f"from a host in {' or '.join(allow_from)}: {_example_request(book, (public, port))}"
+
+
+def _example_request(book: Rulebook, server: tuple[str, int]) -> str:
     resource = next(iter(book.index.by_name), "orders")
-    url = f"{server}/v1/namespaces/{quote(book.namespace.name, safe='')}/acquire"
+    url = f"http://{host_text(server)}/v1/namespaces/{quote(book.namespace.name, safe='')}/acquire"
     return shlex.join(["curl", "-d", json.dumps({"resource": resource}), url])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated
 
-from token_server.cli.options import Json, Namespace, Redis, option
+from token_server.cli.options import Json, Namespace, Redis, mistaken_option, option
 from token_server.node.clock import Clock
 from token_server.node.node import Node
 from token_server.node.quotas import Quotas
@@ -18,6 +18,10 @@ TIMEOUT = 10.0
 
 Value = Annotated[str | None, option("value", "One value of the resource's per-value rules.")]
 Origin = Annotated[str | None, option("origin", "Only the rules that apply to this caller.")]
+NotServer = Annotated[
+    str | None,
+    mistaken_option("server", "this command asks Redis, not a server; give --redis URL, or use the console"),
+]
 
 
 def usage(
@@ -27,6 +31,7 @@ def usage(
     as_json: Json = False,
     redis: Redis = None,
     namespace: Namespace = "default",
+    server: NotServer = None,
 ) -> None:
     """Show what is used of a resource's cluster-wide limits."""
     with _quotas(redis, namespace, resource) as quotas:
@@ -48,6 +53,7 @@ def reset(
     origin: Origin = None,
     redis: Redis = None,
     namespace: Namespace = "default",
+    server: NotServer = None,
 ) -> None:
     """Forget the usage of one value, or of a resource and all its values."""
     with _quotas(redis, namespace, resource) as quotas:

@@ -4,6 +4,7 @@ import getpass
 import json
 import socket
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,7 +21,8 @@ from token_server.rules.bounds import MAX_BYTES
 from token_server.rules.collector import full_collections_deferred
 from token_server.rules.describe import describe
 from token_server.rules.diff import Change, diff_rules
-from token_server.rules.models import Kind, RuleSet
+from token_server.rules.errors import Fault
+from token_server.rules.models import FlowRule, Kind, ParamFlowRule, RuleSet
 from token_server.rules.normal_form import to_normal_form
 from token_server.rules.values import printable
 
@@ -153,17 +155,31 @@ def rollback(
 
 
 def _read(file: Path, kind: Kind | None) -> RuleSet:
-    from token_server.rules.reader import read_document
+    from token_server.rules.reader import is_keyed, parse_document, read_data
 
     try:
         with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise ValueError(f"{file}: {error.strerror}") from None
-    rules = read_document(content, source=str(file), kind=kind)
-    for warning in warnings_for(rules):
+    document = parse_document(content, source=str(file))
+    rules = read_data(document, source=str(file), kind=kind)
+    warnings = warnings_for(rules)
+    if not is_keyed(document):  # Sentinel's own format, and so most likely meant for its clients.
+        warnings += _out_of_javas_reach(rules)
+    for warning in warnings:
         print(f"warning: {warning}", file=sys.stderr)
     return rules
+
+
+def _out_of_javas_reach(rules: RuleSet) -> Iterator[str]:
+    for kind, of_kind in rules.items():
+        for index, rule in enumerate(of_kind):
+            if isinstance(rule, FlowRule | ParamFlowRule) and rule.cluster_mode and rule.flow_id is None:
+                # In a bare list, a new clusterConfig would by default multiply the count by the clients.
+                config = "" if rule.cluster_config else ", with thresholdType 1 to keep the count a total"
+                message = f"has no flowId, so Java clients cannot reach it; set clusterConfig.flowId{config}"
+                yield str(Fault(message, kind, index, rule.name))
 
 
 def _user() -> str:
@@ -184,8 +200,7 @@ def _report(result: Result, namespace: str) -> None:
     if (changes := result.changes) is None:
         print(f"Nothing changed; namespace {namespace} stays at version {result.version}")
         return
-    place = f", in {printable(str(result.directory))} as no --redis is given" if result.directory else ""
-    print(f"Published version {result.version} of namespace {namespace}{place}")
+    print(f"Published version {result.version} of namespace {namespace}")
     for number, change in enumerate(changes):
         if number < MAX_CHANGES_SHOWN or resets(change):
             print(_describe_change(change))

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
-from token_server.cli.options import Json, StateDir, option
+from token_server.cli.options import Json, StateDir, mistaken_option, option
 from token_server.cli.remote import AdminToken, Remote, Server, namespace_path
 from token_server.rules.values import printable
 from token_server.store.versions import check_namespace
@@ -22,6 +22,12 @@ MAX_VERSIONS = 3
 OnlyNamespace = Annotated[
     str | None, option("namespace", "Whose figures to show; by default the busiest ten.")
 ]
+NotRedis = Annotated[
+    str | None,
+    mistaken_option(
+        "redis", f"status asks a server, not Redis; give --server its admin port, such as {DEFAULT_SERVER}"
+    ),
+]
 
 
 def status(
@@ -30,6 +36,7 @@ def status(
     namespace: OnlyNamespace = None,
     as_json: Json = False,
     state_dir: StateDir = None,
+    redis: NotRedis = None,
 ) -> None:
     """Show the cluster's nodes, live figures and problems."""
     remote = Remote(server or DEFAULT_SERVER, admin_token, state_dir)
