@@ -38,10 +38,12 @@ class Store:
         self._new_limit, self._decide, _ = self._lua.execute(deciding_script("decide_in_process"))
         self._states = {}
         self.calls = 0
+        self.visits = 0  # To counters, each of which counts once in a call.
 
     def run(self, rows, adjustments, leases, now_ms):
         table = self._lua.table_from
         self.calls += 1
+        self.visits += len({key for _, key, _, _ in rows})
         states = [self._states.setdefault(key, table(())) for _, key, _, _ in rows]
         cells = []
         for (spec, _, tokens, detail), state in zip(rows, states, strict=True):
@@ -62,6 +64,7 @@ class Cluster:
     def __init__(self, nodes, rules, *, delay=lambda: 0.0001, timeout=10.0, lanes=1):
         self.now = 0.0
         self.store = Store()
+        self.store_ahead = 0.0  # Of the nodes' clock.
         self.delay = delay
         self.outcomes = []
         self.engines = [Engine(lanes, timeout, lambda: EPOCH) for _ in range(nodes)]
@@ -172,7 +175,7 @@ class Cluster:
         adjustments = batch.adjustments
 
         def run_script():
-            at_ms = round((EPOCH + self.now) * 1e6) / 1e3
+            at_ms = round((EPOCH + self.now + self.store_ahead) * 1e6) / 1e3
             answers = [self.store.run_crowd(crowd, at_ms) for crowd in crowds]
             cells = self.store.run(rows, adjustments, batch.leases, at_ms)
             self._in_order((connection, "back"), lambda: receive(at_ms, answers, cells))

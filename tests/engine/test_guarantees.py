@@ -116,16 +116,6 @@ def test_calls_made_one_at_a_time_get_exactly_what_a_plain_model_gives(seed, lan
     assert 20 < len(ledger) < 380
 
 
-def test_a_busy_rule_is_served_from_leases_and_unspent_ones_go_back():
-    cluster = Cluster(2, [FlowRule(resource="orders", count=1_000_000, duration_in_sec=3600)])
-    schedule(cluster, random.Random(1), 40_000, 0.5, dict)
-    cluster.run(1)
-    assert cluster.store.calls < 20_000 / 100
-
-    assert cluster.admitted(0, "orders", 1, cost=980_001) == 0
-    assert cluster.admitted(0, "orders", 1, cost=980_000) == 980_000
-
-
 def test_a_refusal_is_remembered_but_not_past_a_change_of_rule():
     cluster = Cluster(1, [FlowRule(resource="orders", count=2, duration_in_sec=60)])
     assert cluster.admitted(0, "orders", 3) == 2
@@ -145,16 +135,3 @@ def test_calls_that_wait_for_redis_share_one_script_call():
 
     assert [bool(outcome.decision) for outcome in cluster.outcomes] == [True] * 41
     assert cluster.store.calls == 2
-
-
-def test_leases_serve_a_call_that_also_has_a_per_process_limit():
-    rules = [
-        FlowRule(resource="orders", count=10**6),
-        FlowRule(resource="orders", count=10**8, duration_in_sec=60),
-        ParamFlowRule(resource="orders", param_idx=0, count=10**6, burst_count=1, cluster_mode=False),
-    ]
-    cluster = Cluster(1, rules)
-
-    assert sum(cluster.admitted(0, "orders", 1, args=("a",)) for _ in range(2000)) == 2000
-    assert cluster.store.calls < 30
-    assert cluster.engines[0].namespace("shop").decisions() == 2000

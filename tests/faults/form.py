@@ -10,9 +10,8 @@ SOAK_SECONDS = float(os.environ.get("FAULTS_SOAK_SECONDS", 1200)) if LONG else 0
 
 # The long form runs on the default timeouts. The short one must tell waiting from a busy machine.
 TIMEOUTS_MS = (15, 100) if LONG else (300, 300)  # Of the servers, and of the library.
-PATIENT_TIMEOUTS_MS = (
-    TIMEOUTS_MS if LONG else (20_000, 20_000)
-)  # Where no decision may be degraded by chance.
+# Where no decision may be degraded by chance.
+PATIENT_TIMEOUTS_MS = TIMEOUTS_MS if LONG else (20_000, 20_000)
 RECOVERY_SECONDS = 2 if LONG else 20
 SCHEDULING_SECONDS = 0.25 if LONG else 10  # What the machine may add to an answer.
 

@@ -84,6 +84,14 @@ def test_an_exception_group_is_an_error_only_if_it_holds_one(manual):
         assert enters(limiter) is stays_closed
 
 
+@pytest.mark.parametrize(("choice", "opens"), [("errors", True), ("ignore", False)])
+def test_a_group_may_itself_be_named_as_an_error_or_as_none(manual, choice, opens):
+    limiter = manual(breaker())
+    with contextlib.suppress(ExceptionGroup), limiter.entry("a", **{choice: ExceptionGroup}):
+        raise ExceptionGroup("tasks", [OSError()])
+    assert enters(limiter) is not opens
+
+
 def test_paced_calls_with_a_timeout_keep_memory_flat(manual):
     limiter = manual(ParamFlowRule(param_idx=0, count=10, **PACED))
     admitted(limiter, 10, args=("x",), timeout=0)

@@ -17,6 +17,7 @@ from tests.support.programs import ROOT, wait_until
 from token_server import FlowRule, Grade
 
 FORK = multiprocessing.get_context("fork")
+MEMBERS_KEY = "token-server:{rules}:members:deadlines"
 FIVE_SLOTS = {"flow": [{"resource": "a", "count": 5, "grade": "concurrency"}]}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -190,6 +191,20 @@ def test_a_multiprocessing_worker_returns_its_lease_as_it_ends(on_redis):
     child.start()
     child.join()
     assert limiter.usage("a")[0].used == 5000
+
+
+def test_a_limiter_dropped_just_before_the_exit_still_leaves_the_cluster(redis_server):
+    program = f"""
+import redis, token_server
+limiter = token_server.Limiter({redis_server.url!r}, redis_timeout_ms={PATIENT_MS})
+client = redis.Redis.from_url({redis_server.url!r})
+assert client.zcard({MEMBERS_KEY!r}) == 1
+client.client_pause(300)
+del limiter
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+    assert redis_server.client().zcard(MEMBERS_KEY) == 0
 
 
 def assert_flat(megabytes):

@@ -56,15 +56,14 @@ class Entry:
         """Count the call as an error for circuit breakers, though it raises nothing."""
         self._failed = True
 
-    def is_error(self, error: BaseException) -> bool:
+    def is_error(self, error: BaseException, in_listed_group: bool = False) -> bool:
         """A refusal further down the chain is not a fault of this resource."""
+        if isinstance(error, (Blocked, self._ignore)):
+            return False
+        is_listed = in_listed_group or isinstance(error, self._errors)
         if isinstance(error, BaseExceptionGroup):
-            return any(map(self.is_error, error.exceptions))
-        return (
-            isinstance(error, self._errors)
-            and not isinstance(error, self._ignore)
-            and not isinstance(error, Blocked)
-        )
+            return any(self.is_error(member, is_listed) for member in error.exceptions)
+        return is_listed
 
     def __enter__(self) -> Self:
         if (answer := self._ask_simply()) is None:
@@ -74,9 +73,8 @@ class Entry:
     async def __aenter__(self) -> Self:
         if (answer := self._ask_simply()) is None:
             return self._open(*await self._passage.admit_async(self._target, self._call, True))
-        return self._open(
-            answer if isinstance(answer, tuple) else await self._passage.wait_async(answer), None
-        )
+        decision = answer if isinstance(answer, tuple) else await self._passage.wait_async(answer)
+        return self._open(decision, None)
 
     def _ask_simply(self) -> Decision | Question | None:
         if self._frame is not None:

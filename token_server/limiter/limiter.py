@@ -73,11 +73,8 @@ class Limiter:
 
         This is a one-shot check: it holds no concurrency slot and tells no breaker how the call went.
         """
-        if (
-            not priority
-            and timeout is None
-            and (answer := self._ask_simply(resource, count, args)) is not None
-        ):
+        answer = None if priority or timeout is not None else self._ask_simply(resource, count, args)
+        if answer is not None:
             return answer if isinstance(answer, tuple) else self.passage.wait(answer)
         call, deadline = make_call(resource, count, args, origin, priority, False), self._deadline(timeout)
         while True:
@@ -97,11 +94,8 @@ class Limiter:
         timeout: float | None = None,
     ) -> Decision:
         """`acquire`, for asyncio or trio."""
-        if (
-            not priority
-            and timeout is None
-            and (answer := self._ask_simply(resource, count, args)) is not None
-        ):
+        answer = None if priority or timeout is not None else self._ask_simply(resource, count, args)
+        if answer is not None:
             return answer if isinstance(answer, tuple) else await self.passage.wait_async(answer)
         call, deadline = make_call(resource, count, args, origin, priority, False), self._deadline(timeout)
         while True:

@@ -21,10 +21,8 @@ if TYPE_CHECKING:
     from token_server.store.home import RedisHome
     from token_server.store.versions import Stored
 
-MIN_PATIENCE, MAX_PATIENCE = (
-    0.75,
-    2.0,
-)  # Seconds that upkeep waits for Redis. Decisions have their own timeout.
+# Seconds that upkeep waits for Redis. Decisions have their own timeout.
+MIN_PATIENCE, MAX_PATIENCE = 0.75, 2.0
 CLOSING_WAIT = 1.0
 
 

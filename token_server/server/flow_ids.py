@@ -80,9 +80,8 @@ class FlowIds:
             )
             self._report(kind, flow_id, problem)
         gate = book.gate(limit)
-        return (
-            gate.waiting_at_most(0, lasting=True) if kind is Kind.PARAM_FLOW else gate
-        )  # There the client never waits.
+        # The client never waits on a parameter request.
+        return gate.waiting_at_most(0, lasting=True) if kind is Kind.PARAM_FLOW else gate
 
     def _report(self, kind: Kind, flow_id: int, problem: str) -> None:
         if self._problems.get((kind, flow_id)) != problem and len(self._problems) < MAX_REMEMBERED_PROBLEMS:

@@ -91,9 +91,8 @@ class Pump:
     def _idle_seconds(self) -> float:
         with self._node.lock:
             deadline = self._node.engine.next_deadline() or math.inf
-        return max(
-            0.0, min(deadline, self._tick_at, self._timers[0][0] if self._timers else math.inf) - self._now()
-        )
+        next_timer = self._timers[0][0] if self._timers else math.inf
+        return max(0.0, min(deadline, self._tick_at, next_timer) - self._now())
 
     def _round(self, ready: list[tuple[SelectorKey, int]]) -> None:
         node = self._node
@@ -137,9 +136,8 @@ class Pump:
             self._check_deadlines_at = now + DEADLINE_CHECK_SECONDS
             self._set_accepting(self._stop_by == math.inf)
             with self._node.lock:
-                for connection in [
-                    each for each in self.connections if each.deadline and each.deadline < now
-                ]:
+                overdue = [each for each in self.connections if each.deadline and each.deadline < now]
+                for connection in overdue:
                     self._close(connection)
 
     def _serve(self, connection: Connection, events: int) -> None:
@@ -208,9 +206,8 @@ class Pump:
                         error.strerror,
                     )
                 self._accept_fails = True
-                self._set_accepting(
-                    False
-                )  # Until the next check, or the listener would keep the pump spinning.
+                # Until the next check, or the listener would keep the pump spinning.
+                self._set_accepting(False)
                 return
             if not self._door.admits(address[0], len(self.connections)):
                 sock.close()

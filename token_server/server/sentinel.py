@@ -1,7 +1,7 @@
 """Answer one Sentinel client."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, repeat
 
 from token_server.engine.admission import ask_in_shadow
 from token_server.engine.counter import MUST_ASK, Check, decide_at_once
@@ -35,7 +35,7 @@ def _answer_param(ticket: tuple[Connection, int], decision: Decision) -> None:
 
 def _answer_crowd(tickets: Sequence[tuple[Connection, int]], remainders: Sequence[int]) -> None:
     connections, xids = zip(*tickets, strict=True)
-    replies, start = codec.encode_remainders(xids, remainders), 0
+    replies, start = list(map(encode_remaining, xids, repeat(PARAM_FLOW), remainders)), 0
     for connection, run in groupby(connections):
         end = start + len(list(run))
         connection.answer_all(replies[start:end])

@@ -31,9 +31,8 @@ _HEADER = struct.Struct(">iB")
 _FLOW_FRAME = struct.Struct(">2xixqi?")
 _FLOW_BODY = struct.Struct(">qi")
 _PARAM_BODY = struct.Struct(">qii")
-_TEXT_FRAME = struct.Struct(
-    ">HiBqiiBI"
-)  # A PARAM_FLOW frame up to the bytes of its first value, if that is text.
+# A PARAM_FLOW frame up to the bytes of its first value, if that is text.
+_TEXT_FRAME = struct.Struct(">HiBqiiBI")
 _TEXT_TAG = 7
 _SCALARS = {tag: struct.Struct(f">{code}") for tag, code in enumerate("iqbdfh?")}
 _FLOAT_TAG = 4
@@ -42,6 +41,8 @@ _BARE_REPLY = struct.Struct(">HiBb")
 _PING_REPLY = struct.Struct(">HiBbi")
 _TOKEN_REPLY = struct.Struct(">HiBbii")
 _TOKEN_LENGTH = _TOKEN_REPLY.size - _LENGTH.size
+_pack_token = _TOKEN_REPLY.pack
+_OK, _BLOCKED = Status.OK.value, Status.BLOCKED.value  # Plain numbers pack faster.
 
 
 @dataclass(slots=True)
@@ -59,9 +60,8 @@ def decode_flows(data: bytes) -> Iterable[FlowRequest] | None:
     """Decode `data` in bulk, if it is nothing but whole FLOW frames."""
     size = _FLOW_FRAME.size
     if len(data) == size:
-        return (
-            (_FLOW_FRAME.unpack(data),) if data[1] == size - 2 and data[6] == FLOW and not data[0] else None
-        )
+        is_flow = data[1] == size - 2 and data[6] == FLOW and not data[0]
+        return (_FLOW_FRAME.unpack(data),) if is_flow else None
     count = len(data) // size
     if data[::size] == bytes(count) and data[1::size] == b"\x12" * count and data[6::size] == b"\x01" * count:
         return _FLOW_FRAME.iter_unpack(data)
@@ -70,13 +70,8 @@ def decode_flows(data: bytes) -> Iterable[FlowRequest] | None:
 
 def decode(data: bytes) -> Requests:
     requests = Requests()
-    start, size, header, unpack, add = (
-        0,
-        len(data),
-        _TEXT_FRAME.size,
-        _TEXT_FRAME.unpack_from,
-        requests.params.append,
-    )
+    start, size, header = 0, len(data), _TEXT_FRAME.size
+    unpack, add = _TEXT_FRAME.unpack_from, requests.params.append
     while start + 2 <= size:
         # Nearly every frame that is not FLOW holds one text, and is read in one step.
         if start + header <= size:
@@ -142,43 +137,26 @@ def encode_ping(xid: int, connections: int) -> bytes:
 def encode_status(xid: int, kind: int, status: Status) -> bytes:
     """A reply that says nothing more. The client needs a body of the usual size even so."""
     if kind in (FLOW, PARAM_FLOW):
-        return _TOKEN_REPLY.pack(_TOKEN_LENGTH, xid, kind, status, 0, 0)
+        return _pack_token(_TOKEN_LENGTH, xid, kind, status, 0, 0)
     return _BARE_REPLY.pack(_BARE_REPLY.size - _LENGTH.size, xid, kind, status)
-
-
-_pack_token = _TOKEN_REPLY.pack
 
 
 def encode_remaining(xid: int, kind: int, remaining: int) -> bytes:
     """OK, or BLOCKED if `remaining` is negative."""
     if remaining < 0:
-        return _pack_token(14, xid, kind, 1, 0, 0)
-    return _pack_token(14, xid, kind, 0, remaining if remaining < MAX_INT else MAX_INT, 0)
-
-
-def encode_remainders(xids: Sequence[int], remainders: Sequence[int]) -> list[bytes]:
-    """`encode_remaining` for many PARAM_FLOW requests."""
-    return [
-        _pack_token(14, xid, PARAM_FLOW, 0, left, 0)
-        if 0 <= left < MAX_INT
-        else encode_remaining(xid, PARAM_FLOW, left)
-        for xid, left in zip(xids, remainders, strict=True)
-    ]
+        return _pack_token(_TOKEN_LENGTH, xid, kind, _BLOCKED, 0, 0)
+    return _pack_token(_TOKEN_LENGTH, xid, kind, _OK, remaining if remaining < MAX_INT else MAX_INT, 0)
 
 
 def encode_decision(xid: int, kind: int, decision: Decision) -> bytes:
     if decision.wait:
-        return _pack_token(
-            14, xid, kind, Status.SHOULD_WAIT, 0, min(MAX_INT, math.ceil(decision.wait * 1000))
-        )
-    if not decision.allowed:
-        return _pack_token(14, xid, kind, 1, 0, 0)
-    remaining = decision.remaining or 0
-    return _pack_token(14, xid, kind, 0, remaining if remaining < MAX_INT else MAX_INT, 0)
+        wait_ms = min(MAX_INT, math.ceil(decision.wait * 1000))
+        return _pack_token(_TOKEN_LENGTH, xid, kind, Status.SHOULD_WAIT, 0, wait_ms)
+    return encode_remaining(xid, kind, (decision.remaining or 0) if decision.allowed else -1)
 
 
 def encode_verdict(xid: int, decision: Decision) -> bytes:
     """The reply about several values, which have no one remainder."""
     if decision.allowed:
-        return _pack_token(14, xid, PARAM_FLOW, Status.OK, -1, 0)
+        return _pack_token(_TOKEN_LENGTH, xid, PARAM_FLOW, _OK, -1, 0)
     return encode_status(xid, PARAM_FLOW, Status.BLOCKED)
