@@ -62,10 +62,21 @@ def test_status_shows_nodes_figures_and_problems_as_text(api):
     client.close()
 
 
+def test_status_does_not_take_a_misspelt_namespace_for_a_quiet_one(api):
+    ok(api.save({"system": [{"qps": 5}]}))
+    assert f"Namespace {api.namespace}: no decisions" in output("status", *through(api))
+    text = output("status", *through(api), "--namespace", "misspelt")
+    assert api.namespace in text.partition("Namespace misspelt is unknown here; these are known: ")[2]
+
+
 def test_a_failed_call_is_one_line_that_says_what_to_do(api):
     failures = {
         "--admin-token": ("status", "--server", api.url),
         "no answer": ("status", "--server", f"127.0.0.1:{free_port()}"),
+        "refused the token": ("status", *through(api, "x" * 32)),
+        "(timed out); give --server": ("status", "--server", f"127.0.0.1:{api.server.port}"),
+        "404, and not as expected; give --server": ("status", "--server", api.server.http_url),
+        "belongs to --redis": ("rules", "show", "--server", "redis://:0"),
         "read-only": ("rules", "rollback", 1, *through(api, READ_TOKEN)),
         "not both": ("rules", "show", "--redis", "redis://:0", *through(api)),
     }

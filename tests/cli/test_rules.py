@@ -70,3 +70,20 @@ def test_check_warns_of_a_bare_cluster_rule_with_no_flow_id(write, rule, advice)
 def test_check_asks_for_no_flow_id_where_none_is_missed(write, document):
     finished = run_command("rules", "check", write(document))
     assert (finished.returncode, finished.stderr) == (0, "")
+
+
+def test_diff_with_one_version_compares_it_with_the_newest(write):
+    for count in (5, 6, 7):
+        run_command("rules", "push", write([RULE | {"count": count}]))
+    removed, added, _ = run_command("rules", "diff", 1).stdout.splitlines()
+    assert removed.startswith("- flow orders: 5 ")
+    assert added.startswith("+ flow orders: 7 ")
+
+
+def test_an_empty_history_names_the_namespaces_that_have_one(write):
+    run_command("rules", "push", write([RULE]), "--namespace", "shop")
+    assert "Namespace default has no versions; these have: shop" in run_command("rules", "history").stderr
+
+
+def test_a_fault_in_standard_input_names_it():
+    assert run_command("rules", "check", "-").stderr.startswith("token-server: standard input: is empty")

@@ -87,9 +87,7 @@ def show(
     archive = open_archive(context, redis, server, admin_token, namespace, state_dir)
     number, rules = archive.rules(version)
     if not number:
-        others = ", ".join(map(printable, archive.namespaces()))
-        elsewhere = f"; these have: {others}" if others else ""
-        print(f"Namespace {namespace} has no rules{elsewhere}", file=sys.stderr)
+        print(f"Namespace {namespace} has no rules{_elsewhere(archive.namespaces())}", file=sys.stderr)
     elif not as_json:
         print(f"Namespace {namespace}, version {number}")
     _print_rules(rules, as_json)
@@ -106,9 +104,10 @@ def history(
     state_dir: StateDir = None,
 ) -> None:
     """List the versions, newest first."""
+    archive = open_archive(context, redis, server, admin_token, namespace, state_dir)
     entries = [
         {**entry, "time": datetime.fromtimestamp(entry["time"], UTC).isoformat(timespec="seconds")}
-        for entry in open_archive(context, redis, server, admin_token, namespace, state_dir).history()
+        for entry in archive.history()
     ]
     if as_json:
         print(json.dumps(entries, indent=2))
@@ -116,14 +115,14 @@ def history(
     for entry in entries:
         print(printable("{version:>4}  {time}  {author}  {message}".format_map(entry).rstrip()))
     if not entries:
-        print(f"Namespace {namespace} has no versions", file=sys.stderr)
+        print(f"Namespace {namespace} has no versions{_elsewhere(archive.namespaces())}", file=sys.stderr)
 
 
 @app.command()
 def diff(
     context: typer.Context,
-    old: int,
-    new: int,
+    old: Annotated[int, typer.Argument(help="A version's number, from `rules history`.")],
+    new: Annotated[int | None, typer.Argument(help="By default the newest.")] = None,
     redis: Redis = None,
     server: Server = None,
     admin_token: AdminToken = None,
@@ -157,13 +156,14 @@ def rollback(
 def _read(file: Path, kind: Kind | None) -> RuleSet:
     from token_server.rules.reader import is_keyed, parse_document, read_data
 
+    source = "standard input" if str(file) == "-" else str(file)
     try:
         with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ValueError(f"{file}: {error.strerror}") from None
-    document = parse_document(content, source=str(file))
-    rules = read_data(document, source=str(file), kind=kind)
+        raise ValueError(f"{source}: {error.strerror}") from None
+    document = parse_document(content, source=source)
+    rules = read_data(document, source=source, kind=kind)
     warnings = warnings_for(rules)
     if not is_keyed(document):  # Sentinel's own format, and so most likely meant for its clients.
         warnings += _out_of_javas_reach(rules)
@@ -180,6 +180,10 @@ def _out_of_javas_reach(rules: RuleSet) -> Iterator[str]:
                 config = "" if rule.cluster_config else ", with thresholdType 1 to keep the count a total"
                 message = f"has no flowId, so Java clients cannot reach it; set clusterConfig.flowId{config}"
                 yield str(Fault(message, kind, index, rule.name))
+
+
+def _elsewhere(namespaces: list[str]) -> str:
+    return f"; these have: {', '.join(map(printable, namespaces))}" if namespaces else ""
 
 
 def _user() -> str:

@@ -60,9 +60,13 @@ def _lines(url: str, cluster: ClusterView, figures: dict[str, Figures]) -> Itera
     yield from _table(
         ("Node", "Kind", "Mode", "Connections", "Rule versions"), list(map(_node, cluster["nodes"]))
     )
+    known = [each["name"] for each in cluster["namespaces"]]
     for name, of_namespace in figures.items():
         yield ""
-        yield from _figures(name, of_namespace)
+        if name in known:
+            yield from _figures(name, of_namespace)
+        else:
+            yield f"Namespace {name} is unknown here; these are known: {', '.join(known)}"
     yield ""
     yield "Problems" if cluster["problems"] else "No problems"
     for problem in cluster["problems"]:
