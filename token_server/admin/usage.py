@@ -21,7 +21,6 @@ from token_server.rules.index import RuleIndex
 from token_server.rules.models import Kind, Rule
 from token_server.rules.normal_form import rule_set
 from token_server.store.errors import StoreError
-from token_server.store.link import Link
 
 MAX_LONG_QUOTAS = 50
 TIMEOUT = 2.0
@@ -111,9 +110,7 @@ class Accountant:
             node.install(namespace, stored=rule_set(rules))
             with node.home.errors():
                 node.home.refresh()
-            with node.lock:
-                for lane in node.engine.remotes:
-                    node.exchange.attach(lane, Link.open(node.home, lane.shard))
+            node.connect()
             yield Quotas(node, namespace)
         finally:
             node.close()

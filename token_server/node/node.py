@@ -103,7 +103,6 @@ class Node:
 
     def visit(self, namespace: str) -> None:
         """Connect once, for a command: load the stored cluster-wide rules, and be counted nowhere."""
-        from token_server.store.link import Link
         from token_server.store.members import Members
         from token_server.store.publishing import newest
         from token_server.store.redis_shelf import RedisShelf
@@ -117,6 +116,13 @@ class Node:
             for kind in rules
         }
         self.install(namespace, stored=shared)
+        self.connect()
+
+    def connect(self) -> None:
+        """Open every lane's connection, for a node that has no upkeep to do so."""
+        from token_server.store.link import Link
+
+        assert self.home is not None
         with self.lock:
             for lane in self.engine.remotes:
                 self.exchange.attach(lane, Link.open(self.home, lane.shard))
