@@ -52,15 +52,13 @@ local function catch_up(limit, state, now)
 end
 
 -- A call under one limit, which waits for nothing. Returns the tokens left, or if it is refused, less than 0;
--- and, if the state must be saved, when it is empty.
+-- and when the state is empty.
 local function decide_plainly(limit, state, now, cost)
-  local algorithm, stamp = limit.algorithm, state[1]
+  local algorithm = limit.algorithm
   catch_up(limit, state, now)
   local left = algorithm.room(limit, state) - cost
   if left >= 0 then
     algorithm.charge(limit, state, now, cost, now)
-  elseif not stamp or stamp <= now then
-    return left
   end
   return left, algorithm.empty_at(limit, state, now)
 end

@@ -2,7 +2,8 @@
 -- at all, so a call that it refuses has charged nothing.
 --
 -- KEYS has each hash's key, followed by its older key if it has one.
--- ARGV[1] is MessagePack: the limits' specs, the crowds, the rows, and the numbers of adjustments and leases.
+-- ARGV[1] is MessagePack: the limits' specs, the crowds, the rows, the numbers of adjustments and leases,
+-- and the hashes to free if they have ended.
 -- A hash is given as the number of its key, negated if it has an older one.
 --   a crowd  arrives as: limit number, hash, fields, costs
 --   a row    arrives as: limit number, hash, field, tokens, detail
@@ -13,7 +14,7 @@ local REPEATED = 0
 
 local time = call("TIME")
 local now = time[1] * 1000 + time[2] / 1000
-local limits, crowds, rows, adjustments, leases = unpack((decode(ARGV[1])))
+local limits, crowds, rows, adjustments, leases, to_tidy = unpack((decode(ARGV[1])))
 
 local function keys_of(hash)
   if hash > 0 then
@@ -28,25 +29,27 @@ end
 
 local function serve_crowd(limit, hash, fields, costs)
   local key, older_key = keys_of(hash)
-  local states, header = load(key, older_key, fields, now)
+  local states, header = load_states(key, older_key, fields, now)
   local writes, count, needed = { nil, nil }, 0, now
+  local remainders = costs -- Each takes its cost's place, which spares a table.
   for i = 1, #fields do
     local state = unpacked(states[i])
     local left, empty_at = decide_plainly(limit, state, now, costs[i])
-    costs[i] = left
-    if empty_at then
+    remainders[i] = left
+    if empty_at > now or states[i] then -- A refusal creates nothing.
       local packed = encode(unpack(state))
       states[i], writes[count + 1], writes[count + 2], count = packed, fields[i], packed, count + 2
       needed = empty_at > needed and empty_at or needed
     end
   end
   if count > 0 then
-    save(key, older_key, header, writes, needed, now)
+    save_states(key, older_key, header, writes, needed, now)
   end
-  return { costs, states, max(needed, header[2]) }
+  return { remainders, states, needed }
 end
 
--- Put each row's limit and state in their places, and return the hashes that they came from.
+-- Turn each row into: limit, where the first row of its counter starts if that is another, state, tokens, detail.
+-- Return the hashes that the states came from.
 local function load_rows()
   local groups = {} -- For each hash: its fields, and where the row of each starts.
   for i = 1, #rows, ROW do
@@ -61,7 +64,7 @@ local function load_rows()
   end
   for hash, group in pairs(groups) do
     local starts, key, older_key = group.starts, keys_of(hash)
-    group.found, group.header = load(key, older_key, group.fields, now)
+    group.found, group.header = load_states(key, older_key, group.fields, now)
     for n = 1, #starts do
       rows[starts[n] + 2] = unpacked(group.found[n])
     end
@@ -92,7 +95,7 @@ local function save_rows(groups, answer)
     end
     if count > 0 then
       local key, older_key = keys_of(hash)
-      save(key, older_key, group.header, writes, needed, now)
+      save_states(key, older_key, group.header, writes, needed, now)
     end
   end
 end
@@ -106,6 +109,10 @@ end
 
 for i = 1, #limits do
   limits[i] = new_limit(limits[i])
+end
+for _, hash in ipairs(to_tidy) do
+  local key, older_key = keys_of(hash)
+  load_states(key, older_key, {}, now)
 end
 for i, crowd in ipairs(crowds) do
   crowds[i] = serve_crowd(limits[crowd[1]], crowd[2], crowd[3], crowd[4])

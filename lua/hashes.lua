@@ -10,19 +10,21 @@ local LINGER_MS = 1000 -- It expires this long after that, if no call has come b
 local LONGEST_LIFE_MS = 20 * 365 * 86400000 -- An absurd debt would outlast what PEXPIREAT accepts.
 
 -- Return the packed state of each of the fields, or false where there is none; and the header.
-local function load(key, older_key, fields, now)
+-- Free either generation if it has ended.
+local function load_states(key, older_key, fields, now)
   local count = #fields
   fields[count + 1] = HEADER
   local found = call("HMGET", key, unpack(fields))
   local header = found[count + 1] and { decode(found[count + 1]) } or { floor(now), 0, 0 }
   fields[count + 1], found[count + 1] = nil, nil
   -- Expiry and RENAME free a hash in one long step, and UNLINK in the background.
-  if older_key and header[2] > 0 and header[2] <= now then
+  local ends, older_ends = header[2], header[3]
+  if older_key and ends > 0 and ends <= now then
     call("UNLINK", key, older_key)
     header = { floor(now), 0, 0 }
-  elseif header[3] <= now and now <= header[3] + LINGER_MS then
+  elseif older_ends <= now and now <= older_ends + LINGER_MS then
     call("UNLINK", older_key)
-  elseif header[3] > now then
+  elseif older_ends > now then
     local missing, misses = { nil }, 0
     for i = 1, count do
       if not found[i] then
@@ -43,7 +45,7 @@ local function load(key, older_key, fields, now)
 end
 
 -- `writes` holds fields and packed states in turn, all of which are empty by the time `needed`.
-local function save(key, older_key, header, writes, needed, now)
+local function save_states(key, older_key, header, writes, needed, now)
   local born, ends, older_ends = header[1], header[2], header[3]
   local turns_over = older_key and ends > 0 and older_ends <= now and now - born > max(needed - now, GRACE_MS)
   if not turns_over and needed <= ends then

@@ -118,11 +118,12 @@ end
 
 local function empty_at(limit, state, now)
   local base, width, age = limit.base, limit.width, 0
-  if state[base] > 0 then
+  local borrowed, used, head = state[base], state[base + 1], state[base + 2]
+  if borrowed > 0 then
     age = -1
-  elseif state[base + 1] <= 0 then
+  elseif used <= 0 then
     return now
-  elseif state[state[base + 2]] == 0 then
+  elseif state[head] == 0 then
     repeat
       age = age + 1
     until age == limit.buckets or (state[place(limit, state, age)] or 0) > 0

@@ -1,6 +1,6 @@
 """A wide spread of values on the wire, which reaches Redis in columns, and the hashes that hold it."""
 
-from tests.support.documents import param_rule
+from tests.support.documents import flow_rule, param_rule
 from tests.support.programs import wait_until
 from tests.support.wire import Status, param
 from token_server import Limiter
@@ -50,6 +50,19 @@ def test_refusals_create_nothing(serve, redis_server):
 
     assert set(ask_for_each(client, count=2)) == {(BLOCKED, 0)}
     assert counter_keys(redis_server) == []
+
+
+def test_a_refusal_keeps_a_bucket_for_as_long_as_its_new_rate_needs(serve, push, redis_server):
+    push({"param-flow": [param_rule(1, 50, burstCount=50, durationInSec=100)]})
+    client = serve().connect()
+    assert ask_for_each(client, ["drained"], count=100) == [(OK, 0)]
+    push(
+        {"param-flow": [param_rule(1, 1, burstCount=99, durationInSec=100)], "flow": [flow_rule(2, 1)]},
+    )
+    wait_until(lambda: client.knows(2))
+
+    assert ask_for_each(client, ["drained"], count=100) == [(BLOCKED, 0)]
+    assert max(map(redis_server.client().ttl, counter_keys(redis_server))) > 5000
 
 
 def test_script_flush_loses_no_value_and_charges_none_twice(serve, redis_server):

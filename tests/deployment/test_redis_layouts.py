@@ -179,10 +179,8 @@ def test_mistakes_about_sentinel_are_named():
 def test_the_wrong_scheme_for_a_cluster_or_a_single_redis_is_named(redis_server):
     assert "cluster support disabled" in refusal_of(redis_server.url.replace(":", "+cluster:", 1), StoreError)
     with Sharded() as layout:
-        holder = layout.owner_of("{rules}")
         for shard in layout.shards:
-            if shard is not holder:
-                assert "redis+cluster://" in refusal_of(shard.url)
+            assert "redis+cluster://" in refusal_of(shard.url)
 
 
 def test_the_last_known_master_serves_while_every_sentinel_is_away():

@@ -129,7 +129,7 @@ class Cluster:
             self.run(0.001)
         return sum(outcome.call.cost for outcome in self.outcomes[before:] if outcome.decision)
 
-    def admitted_in_crowd(self, node, resource, values):
+    def admitted_in_crowd(self, node, resource, values, cost=1):
         """Ask once for each of `values` as the wire does, and return those that were admitted."""
         meter, verdicts = self.books[node].plan(resource, self.now).only_gate.meter, {}
         audience = Audience(
@@ -137,7 +137,7 @@ class Cluster:
             lambda ticket, decision: verdicts.update({ticket: decision.allowed}),
         )
         for value in values:
-            assert meter.join_crowd(value.encode(), 1, value, audience)
+            assert meter.join_crowd(value.encode(), cost, value, audience)
         self.step(node)
         while len(verdicts) < len(values):
             self.run(0.001)

@@ -64,3 +64,31 @@ def test_a_crowd_whose_reply_was_lost_is_never_sent_again():
     cluster.run(0.5)
 
     assert left_for_each(cluster, 1) == {2}
+
+
+def test_a_crowd_does_not_overtake_an_earlier_call_for_one_of_its_values():
+    cluster = Cluster(1, hourly(1))
+    cluster.call(0, "orders", args=("in flight",))
+    cluster.call(0, "orders", args=(USERS[0],))
+    cluster.install(0, hourly(1))  # The new version has seen no value.
+
+    assert cluster.admitted_in_crowd(0, "orders", USERS[:9]) == set(USERS[1:9])
+
+
+def test_a_crowd_does_not_overtake_the_return_of_a_lease():
+    cluster = Cluster(1, hourly(10_000))
+    assert sum(cluster.admitted(0, "orders", 1, args=("busy",)) for _ in range(10)) == 10
+    assert cluster.engines[0].remotes[0].leased
+    cluster.install(0, hourly(10_000))
+
+    assert cluster.admitted_in_crowd(0, "orders", ["busy"], cost=9990) == {"busy"}
+
+
+def test_a_long_quota_of_many_values_leaves_redis_alone_while_it_is_idle():
+    cluster = Cluster(1, hourly(1))
+    cluster.admitted_in_crowd(0, "orders", [f"user-{number}" for number in range(10_000)])
+    calls = cluster.store.calls
+    cluster.install(0, hourly(2))
+    cluster.run(30)
+
+    assert cluster.store.calls == calls

@@ -155,3 +155,14 @@ def test_one_absurd_count_does_not_shut_a_paced_rule():
 
     assert cluster.admitted(0, "mail", 1, cost=1_000_000) == 0
     assert cluster.admitted(0, "mail", 1) == 1
+
+
+def test_a_stream_of_new_values_does_not_fill_the_table_with_expired_shares(monkeypatch):
+    monkeypatch.setattr("token_server.engine.engine.MAX_VALUES_PER_LIMIT", 12_000)
+    cluster = Cluster(1, [ParamFlowRule(resource="orders", param_idx=0, count=1)])
+    cluster.cut_off(0)
+    for value in range(20_000):
+        cluster.call(0, "orders", args=(value,))
+        cluster.run(1 / 8000)
+
+    assert [bool(outcome.decision) for outcome in cluster.outcomes] == [True] * 20_000

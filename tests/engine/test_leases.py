@@ -71,17 +71,17 @@ def leased_after_a_slow_trip(quick_trip_at):
 
 
 def test_a_lease_that_queued_on_its_way_lasts_to_the_end_of_its_bucket_and_no_longer():
-    cluster = leased_after_a_slow_trip(quick_trip_at=9.9)
+    cluster = leased_after_a_slow_trip(quick_trip_at=9.99)
 
     assert answered_at_once(cluster, 10.099)
     assert not answered_at_once(cluster, 10.1)
 
 
-def test_an_old_reading_of_the_clock_is_trusted_less():
-    cluster = leased_after_a_slow_trip(quick_trip_at=0)
+def test_with_no_quick_trip_of_late_a_lease_is_timed_from_its_sending():
+    cluster = leased_after_a_slow_trip(quick_trip_at=9.9)
 
-    assert answered_at_once(cluster, 10.07)
-    assert not answered_at_once(cluster, 10.09)
+    assert answered_at_once(cluster, 10.069)
+    assert not answered_at_once(cluster, 10.07)
 
 
 def test_a_lease_ends_with_its_bucket_after_the_clock_of_redis_has_jumped():

@@ -1,5 +1,6 @@
 """The async forms, under asyncio and trio."""
 
+import asyncio
 import functools
 import inspect
 import threading
@@ -176,3 +177,17 @@ def test_an_object_whose_call_is_async_is_guarded_while_it_runs(manual, loop):
 
     guarded = manual(breaker()).protect("a", fallback=lambda error: type(error))(Fetch())
     assert [loop.run(guarded), loop.run(guarded)] == [OSError, Blocked]
+
+
+def test_a_task_left_in_a_closed_loop_harms_no_other_call(open_limiter, redis_server):
+    limiter = open_limiter(redis_server.url, rules=[per_value(5)], redis_timeout_ms=500)
+    redis_server.freeze()
+    loop = asyncio.new_event_loop()
+    loop.set_exception_handler(lambda *_: None)
+    abandoned = loop.create_task(limiter.acquire_async("a", args=("abandoned",)))
+    loop.run_until_complete(asyncio.sleep(0))
+    loop.close()
+
+    assert limiter.acquire("a", args=("later",))
+    assert not abandoned.done()
+    redis_server.thaw()

@@ -15,7 +15,7 @@ from token_server.rules.limits import Role
 
 REFUSAL_MEMORY_MS = 100
 LARGE_TABLE = 1024  # Values.
-HASH_LINGERS_SECONDS = 1.5  # The most that Redis keeps a hash after its last state is empty.
+HASH_LINGERS_SECONDS = 1.5  # After its last state is empty: GRACE_MS and LINGER_MS in lua/hashes.lua.
 ROUNDING = 1e-6  # Seconds. Keeps a deadline that was turned from milliseconds from passing the true one.
 
 

@@ -61,6 +61,7 @@ class Batch:
         "sent_at",
         "shares",
         "tables",
+        "to_tidy",
     )
 
     def __init__(
@@ -83,6 +84,7 @@ class Batch:
         self.overdue = False  # Its asks have been decided without it.
         self.crowds: Sequence[Crowd] = ()
         self.tables: Collection[Table] = ()
+        self.to_tidy: Collection[Table] = ()
         self.shares: list[Share] = []  # Those with debts that it carries.
 
     def disperse_crowds(self) -> None:

@@ -29,13 +29,13 @@ class Audience(NamedTuple):
 
 
 class Crowd:
-    __slots__ = ("audience", "costs", "fields", "meter", "room", "table", "tickets", "values")
+    __slots__ = ("audience", "costs", "fields", "meter", "seats", "table", "tickets", "values")
 
-    def __init__(self, meter: Meter, table: Table, audience: Audience, room: int) -> None:
+    def __init__(self, meter: Meter, table: Table, audience: Audience, seats: int) -> None:
         self.meter = meter
         self.table = table
         self.audience = audience
-        self.room = room  # How many more may join.
+        self.seats = seats  # How many more may join.
         self.fields: list[bytes] = []  # All different.
         self.values: list[bytes] = []
         self.costs: list[int] = []

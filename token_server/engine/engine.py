@@ -1,6 +1,5 @@
 """Take calls to the stores that count them, in batches, and decide alone when Redis does not answer."""
 
-import math
 import secrets
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,11 +11,12 @@ from token_server.engine.answers import Answer
 from token_server.engine.batch import Ask, Batch, Listener
 from token_server.engine.counter import Check, Counter, decide_at_once
 from token_server.engine.crowd import Crowd, CrowdAnswer
-from token_server.engine.lane import RENEWAL_SECONDS, Lane
+from token_server.engine.lane import OVERLAP_FLIGHTS, RENEWAL_SECONDS, Lane
 from token_server.engine.meter import Meter
 from token_server.engine.namespace import Namespace
 from token_server.engine.runtime import Runtime
 from token_server.engine.split import SplitCall
+from token_server.engine.store_clock import StoreClock
 from token_server.engine.table import MAX_VALUES_PER_LIMIT, SHARDS, Table
 from token_server.rules.limits import Algorithm, Limit
 
@@ -28,7 +28,7 @@ BRIEF_WINDOW_MS = 60_000
 
 # Calls wait for the batch ahead of them unless enough have gathered to keep Redis busy meanwhile,
 # or it holds no calls, or it is taking this share of the timeout.
-OVERLAP_ASKS, OVERLAP_FLIGHTS = 48, 2
+OVERLAP_ASKS = 48
 PATIENCE = 1 / 8
 
 
@@ -78,7 +78,7 @@ class Engine:
     def inherit(self, parent: "Engine") -> None:
         """After a fork, keep what the parent knew of the cluster, so that a spent quota stays spent."""
         for lane, parents in zip(self.remotes, parent.remotes, strict=True):
-            lane.offset = parents.offset
+            lane.clock = StoreClock(parents.clock.offset)
         for name, namespace in parent.namespaces.items():
             self.namespace(name).other_nodes = namespace.other_nodes + namespace.announced
             self.namespace(name).other_clients = namespace.other_clients + namespace.own_clients
@@ -191,6 +191,8 @@ class Engine:
         if lane.owing:
             shares.load_debts(lane, batch)
         batch.crowds, batch.tables = crowds, {row[0].table for row in batch.rows}
+        if lane.to_tidy:
+            batch.to_tidy, lane.to_tidy = lane.to_tidy, set()
         deciding = bool(asks) and asks[-1].checks[0][1] > 0  # Not only asking about usage.
         for table in batch.tables:
             self._watched[table] = None
@@ -198,7 +200,7 @@ class Engine:
                 table.namespace.decided_at = now
         for crowd in crowds:
             self._watched[crowd.table], crowd.table.namespace.decided_at = None, now
-        return batch if batch.rows or crowds else None
+        return batch if batch.rows or crowds or batch.to_tidy else None
 
     def settle(
         self, lane: Lane, at_ms: float, crowd_answers: Sequence[CrowdAnswer], cells: Sequence[Any], now: float
@@ -244,8 +246,7 @@ class Engine:
                 self._give_up(lane, now)
 
     def connect(self, lane: Lane, store_seconds: float, now: float) -> None:
-        lane.connected, lane.alone = True, False
-        lane.offset, lane.offset_at_most = store_seconds - now, math.inf
+        lane.connected, lane.alone, lane.clock = True, False, StoreClock(store_seconds - now)
         lane.slots_to_state.update(lane.slots_held)
 
     def disconnect(self, lane: Lane, now: float) -> None:
@@ -286,12 +287,14 @@ class Engine:
             self._decide_alone(lane, batch.asks, now)
 
     def _decide_alone(self, lane: Lane, asks: list[Ask], now: float) -> None:
-        self._watched.update(dict.fromkeys(fallback.decide_alone(self._runtime, lane, asks, now)))
+        for table in fallback.decide_alone(self._runtime, lane, asks, now):
+            self._watched[table] = None
+            shares.keep_pace(table, lane.store_ms(now))
 
     def _tick(self, now: float) -> None:
         self._tick_at = now + TICK
-        if abs((offset := self._wall_offset()) - self.local.offset) > 1:
-            self.local.offset = offset  # The machine slept, or its clock was set.
+        if abs((offset := self._wall_offset()) - self.local.clock.offset) > 1:
+            self.local.clock.offset = offset  # The machine slept, or its clock was set.
         for lane in (self.local, *self.remotes):
             # A busy counter returns its lease with its next call, so give that a moment.
             lapsed_by = now - (RENEWAL_SECONDS if lane.flights else TICK / 2)
@@ -315,9 +318,7 @@ class Engine:
 def _is_brief(limit: Limit) -> bool:
     """One hash is quicker than several, but a Cluster needs several. So only usage that nobody would miss
     after moving the data to a Cluster is kept in one."""
-    return (
-        limit.algorithm in (Algorithm.WINDOW, Algorithm.TOKEN_BUCKET) and limit.window_ms <= BRIEF_WINDOW_MS
-    )
+    return limit.algorithm is Algorithm.WINDOW and limit.window_ms <= BRIEF_WINDOW_MS
 
 
 def _serve_from_leases(ask: Ask, now: float) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from token_server.engine.batch import MORE, PRIORITIZED, Ask, Batch, Row
 from token_server.engine.counter import Check, Counter
 from token_server.engine.crowd import Crowd
+from token_server.engine.store_clock import StoreClock
 
 if TYPE_CHECKING:
     from token_server.engine.shares import Share
@@ -22,9 +23,10 @@ MAX_ASK_ROWS = 128
 MAX_ASK_ROWS_WITH_DEBTS = 32  # Each may bring ten rows of debts along.
 MAX_CROWDED_CALLS = 256
 MAX_ADJUSTMENTS = 256
+
+OVERLAP_FLIGHTS = 2  # Enough batches in flight to keep Redis busy.
 RENEWAL_SECONDS = 0.06  # How long a lapsed lease may wait for its turn to be renewed.
 
-MAX_CLOCK_DRIFT = 0.002  # Twice what two clocks reach that NTP slews apart.
 LATENCY_BOUNDS = (0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0)  # Seconds.
 
 
@@ -32,12 +34,11 @@ class Lane:
     def __init__(self, shard: int, remote: bool, offset: float) -> None:
         self.shard = shard
         self.remote = remote
-        self.offset = offset  # The store's clock minus the node's, in seconds.
-        self.offset_at_most = math.inf  # As of `replied_at`.
-        self.replied_at = 0.0
+        self.clock = StoreClock(offset)
         self.queue: deque[Ask | Crowd] = deque()
         self.crowds: deque[Crowd] = deque()  # Those in the queue.
         self.returns: list[Row] = []  # Tokens to give back.
+        self.to_tidy: set[Table] = set()
         self.slots_to_state: dict[tuple[Table, bytes], Counter] = {}
         self.slots_held: dict[tuple[Table, bytes], Counter] = {}
         self.leased: dict[Counter, None] = {}
@@ -53,22 +54,15 @@ class Lane:
         self.latency_sum = 0.0
 
     def store_ms(self, now: float) -> float:
-        return round((now + self.offset) * 1e6) / 1e3
+        return round((now + self.clock.offset) * 1e6) / 1e3
 
     def note_reply(self, batch: Batch, at_ms: float, now: float) -> None:
-        """Learn from when Redis read its clock, which was between the sending of `batch` and `now`."""
-        least, most = at_ms / 1000 - now, at_ms / 1000 - batch.sent_at
-        if not least <= self.offset <= most:
-            self.offset = min(max(self.offset, least), most)
-        # A quicker trip of late may prove that this batch queued, and so that its leases last longer.
-        known = self.offset_at_most + (now - self.replied_at) * MAX_CLOCK_DRIFT
-        self.offset_at_most, self.replied_at = known if least <= known < most else most, now
-        batch.ran_after = at_ms / 1000 - self.offset_at_most
+        batch.ran_after = self.clock.learn(batch.sent_at, at_ms / 1000, now)
         self.latency_counts[bisect_left(LATENCY_BOUNDS, now - batch.sent_at)] += 1
         self.latency_sum += now - batch.sent_at
 
     def has_work(self) -> bool:
-        return bool(self.queue or self.returns or self.slots_to_state or self.owing)
+        return bool(self.queue or self.returns or self.slots_to_state or self.owing or self.to_tidy)
 
     def end_lease(self, counter: Counter) -> None:
         """Send what is left of a lease back."""
@@ -119,6 +113,7 @@ class Lane:
         """Take the next batch's worth from the queue."""
         asks, crowds, rows, crowded, queue = [], [], 0, 0, self.queue
         most = MAX_ASK_ROWS_WITH_DEBTS if self.owing and not self.alone else MAX_ASK_ROWS
+        ahead = _fields_by_table(self.returns) if self.crowds else None
         while queue and rows < most and crowded < MAX_CROWDED_CALLS:
             entry = queue.popleft()
             if isinstance(entry, Ask):
@@ -126,9 +121,13 @@ class Lane:
                 for counter, _ in entry.checks:
                     counter.queued = None
                     rows += counter.meter.weight
+                    if ahead is not None:
+                        ahead[counter.table].add(counter.field)
                 continue
-            self.crowds.popleft().room = 0
-            if self.alone or self.owing:  # Shares and debts are kept by counter.
+            self.crowds.popleft()
+            entry.seats = 0
+            # Shares and debts are kept by counter, and the script serves crowds before rows.
+            if self.alone or self.owing or (ahead and not ahead[entry.table].isdisjoint(entry.fields)):
                 queue.extendleft(reversed(entry.disperse()))
             else:
                 crowds.append(entry)
@@ -158,7 +157,7 @@ class Lane:
                     if may_lease and (wanted := counter.lease_wanted(cost, calls, now)):
                         leases[counter] = (counter, wanted, meter.namespace.nodes if self.remote else 1)
 
-        if leases and self.remote and len(self.flights) < 2:
+        if leases and self.remote and len(self.flights) < OVERLAP_FLIGHTS:
             self._renew_others(leases, now)
         returns: list[Row] = []
         if not alone:
@@ -173,13 +172,19 @@ class Lane:
 
     def _renew_others(self, leases: dict[Counter, Row], now: float) -> None:
         """Leases all end with the same bucket. Renewing them together spares each counter a trip of its own."""
-        room = MAX_ASK_ROWS - len(leases)
-        for counter in list(islice(self.leased, max(0, room))):
+        for counter in list(islice(self.leased, max(0, MAX_ASK_ROWS - len(leases)))):
             if not 0 < now - counter.lease_ends < RENEWAL_SECONDS or counter.meter.weight > 1:
                 break
             self.end_lease(counter)
             if counter.meter.leases and (wanted := counter.renewal_wanted(now)):
                 leases[counter] = (counter, wanted, counter.meter.namespace.nodes)
+
+
+def _fields_by_table(rows: list[Row]) -> defaultdict[Table, set[bytes]]:
+    fields = defaultdict(set)
+    for counter, _, _ in rows:
+        fields[counter.table].add(counter.field)
+    return fields
 
 
 def _slots_row(counter: Counter) -> Row:

@@ -87,10 +87,10 @@ class Meter:
         if field in self._sighted:
             return False
         crowd = self._crowds[field[0] & self._shard_mask]
-        if crowd is None or not crowd.room:
+        if crowd is None or not crowd.seats:
             crowd = self._start_crowd(field[0] & self._shard_mask, audience)
         self._sighted.add(field)
-        crowd.room -= 1
+        crowd.seats -= 1
         crowd.fields.append(field)
         crowd.values.append(value)
         crowd.costs.append(cost)
@@ -113,23 +113,18 @@ class Meter:
 
     def _forget_sightings(self) -> None:
         self._sighted = set()
-        self._crowds = [None] * len(self.tables)  # Or a value might join one twice.
+        self._crowds = [None] * len(self.tables)  # Or a value might join one twice, or out of its turn.
 
     def single_counter(self) -> Counter:
         return Counter(self, self.tables[0], SINGLE_FIELD, None, True)
 
     def sweep(self, now: float) -> bool:
         """Forget the values that are not busy, and return whether to sweep again."""
-        self._forget_sightings()
         self._keep_busy(now)
-        large = [table for table in self.tables if now < table.large_until and not self.counts_slots]
-        for table in large:
-            # A large hash that is left to expire stalls Redis. One that the script meets is freed in the background.
-            if not table.lane.alone:
-                table.lane.returns.append((Counter(self, table, SINGLE_FIELD, None, False), 0, 0))
-        return bool(self.counters or large)
+        return bool(self.counters)
 
     def _keep_busy(self, now: float) -> None:
+        self._forget_sightings()
         busy = {value: each for value, each in self.counters.items() if each.demand > 1 and each.is_busy(now)}
         self.counters = busy if len(busy) < MAX_CACHED_COUNTERS * 3 // 4 else {}
 

@@ -37,6 +37,7 @@ def share_of(counter: Counter) -> Share:
     table = counter.table
     if (share := table.shares.get(counter.field)) is not None:
         return share
+    table.shares_since_sweep += 1
     if len(table.shares) >= table.most_values:
         counter = Counter(counter.meter, table, SINGLE_FIELD, None, False)
     return table.shares.setdefault(counter.field, Share(counter))
@@ -66,8 +67,15 @@ def drop_if_clear(share: Share) -> None:
         table.lane.owing.pop(share, None)
 
 
+def keep_pace(table: Table, now_ms: float) -> None:
+    """Sweep faster than shares are made, or expired ones would crowd out new values."""
+    if table.shares_since_sweep >= SHARES_PER_SWEEP // 4:
+        sweep(table, now_ms)
+
+
 def sweep(table: Table, now_ms: float) -> None:
     """Drop the expired debts of the shares that have gone longest without a look."""
+    table.shares_since_sweep = 0
     for key in list(islice(table.shares, SHARES_PER_SWEEP)):
         share = table.shares[key] = table.shares.pop(key)
         share.debts = [debt for debt in share.debts if debt.ends_ms > now_ms]

@@ -87,7 +87,7 @@ class SplitCall:
             if call._undone() == undone:
                 call._conclude()
             else:
-                call.start(local_first=False)  # So that a crowd goes in one batch, and waits only once.
+                call.start(local_first=False)  # So that they all go in one batch, and wait only once.
 
     def _rank(self, lane: Lane) -> tuple[int, float]:
         """The refusal that lasts longest comes first, then whatever limit has least left."""

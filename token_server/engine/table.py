@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 SHARDS = 8
 
 MAX_VALUES_PER_LIMIT = 2**17
+# A large hash that is left to expire stalls Redis. So for this long before it may, a node has the script look
+# at it with each sweep, and free it in the background if it has ended.
+TIDY_SECONDS = 62
 SINGLE_FIELD = b""  # Also the counter that new values share when there is no room for more.
 
 
@@ -39,6 +42,7 @@ class Table:
         "older_ends",
         "shard",
         "shares",
+        "shares_since_sweep",
         "states",
         "tentative",
         "undone",
@@ -58,6 +62,7 @@ class Table:
         self.large_until = -math.inf  # Till then, Redis may hold many values for it.
         self.held: dict[bytes, int] = {}  # Slots that this node holds, or has asked Redis for.
         self.shares: dict[bytes, Share] = {}
+        self.shares_since_sweep = 0
         self.tentative: dict[SplitCall, None] = {}  # Calls charged here that Redis may yet refuse.
         self.undone = 0  # How many it has.
 
@@ -78,4 +83,6 @@ class Table:
             self.states = {}
         if self.older_ends <= now:
             self.turn_over()
-        return bool(self.states or self.older or self.held or self.shares)
+        if now < self.large_until < now + TIDY_SECONDS and not self.lane.alone:
+            self.lane.to_tidy.add(self)
+        return bool(self.states or self.older or self.held or self.shares) or now < self.large_until

@@ -11,7 +11,13 @@ from urllib.parse import quote
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import MasterDownError, MovedError, NoPermissionError, ReadOnlyError
+from redis.exceptions import (
+    ClusterCrossSlotError,
+    MasterDownError,
+    MovedError,
+    NoPermissionError,
+    ReadOnlyError,
+)
 from redis.retry import Retry
 
 from token_server.engine.table import SHARDS
@@ -32,6 +38,7 @@ class RedisHome:
 
     def __init__(self, url: str, patience: float) -> None:
         self._url = parsed = read_url(url)
+        has_topology = parsed.layout in (Layout.SENTINEL, Layout.CLUSTER)
         self._options: dict[str, Any] = parsed.options | {
             # redis-py would retry by default, and so might write twice.
             "retry": Retry(NoBackoff(), 0),
@@ -40,7 +47,7 @@ class RedisHome:
             "protocol": 2,
             "decode_responses": False,
             "driver_info": None,  # Announcing it takes a right that a user need not have.
-            "redis_connect_func": _log_in,
+            "redis_connect_func": _log_in if has_topology else self._log_in_to_one,
         }
         self.name = printable(_name(parsed.scheme, parsed.place, parsed.database, parsed.prefix))
         self.identity = f"{parsed.place}/{parsed.database}/{parsed.prefix}"  # The same however one logs in.
@@ -53,6 +60,12 @@ class RedisHome:
             self._topology = Sentinels(parsed.hosts, parsed.master, self._ask)
         elif parsed.layout is Layout.CLUSTER:
             self._topology = Cluster(parsed.hosts, self._ask)
+
+    def _log_in_to_one(self, connection: Any) -> None:
+        """A Cluster's keys are laid out in another way. One of a single shard shows itself only like this."""
+        _log_in(connection)
+        connection.send_command("MGET", self.keys.shard(0), self.keys.shard(1), check_health=False)
+        connection.read_response()
 
     def refresh(self) -> None:
         """Look again for where the keys are served."""
@@ -112,7 +125,7 @@ class RedisHome:
             )
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             return AccessDenied(f"{redis_at} is not trusted ({cause}); check its name, and ?ssl_ca_certs=")
-        if isinstance(error, MovedError) and self._url.layout is not Layout.CLUSTER:
+        if isinstance(error, MovedError | ClusterCrossSlotError) and self._url.layout is not Layout.CLUSTER:
             return AccessDenied(f"{redis_at} is part of a Redis Cluster; start the URL with redis+cluster://")
         return StoreError(f"{redis_at}: {cause}")
 

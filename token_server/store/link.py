@@ -90,7 +90,8 @@ class Link:
                     tokens,
                     detail,
                 )
-        argument = self._pack((list(specs), crowds, rows, batch.adjustments, batch.leases))
+        to_tidy = [self._add_hash(table, hashes, keys) for table in batch.to_tidy]
+        argument = self._pack((list(specs), crowds, rows, batch.adjustments, batch.leases, to_tidy))
         call = (b"EVALSHA", self._sha) if self.script_is_loaded else (b"EVAL", deciding_script(*SCRIPT))
         self.script_is_loaded = True
         self.unsent += hiredis.pack_command((*call, len(keys), *keys, argument))  # type: ignore[arg-type]

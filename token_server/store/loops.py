@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Awaitable, Callable, Generator
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -145,11 +144,13 @@ class _Driver:
 
     def _wake(self, future: Future, decision: Decision) -> None:
         self._waiting -= 1
-        if threading.get_ident() == self._thread:
-            _fulfil(future, decision)
-        else:
-            with suppress(RuntimeError):  # The loop has ended.
+        try:
+            if threading.get_ident() == self._thread:
+                _fulfil(future, decision)
+            else:
                 self.loop.call_from_thread(partial(_fulfil, future, decision))
+        except RuntimeError:
+            return  # The loop has ended, and its task with it.
 
     def _step(self) -> None:
         exchange = self.exchange
