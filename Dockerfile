@@ -1,10 +1,10 @@
-FROM python:3.11-slim AS build
+FROM python:3.15-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/token-server \
     && /opt/token-server/bin/pip install --no-cache-dir --constraint constraints.txt '.[all]'
 
-FROM python:3.11-slim
+FROM python:3.15-slim
 RUN useradd --uid 10001 --no-create-home token-server \
     && install --directory --owner token-server /var/lib/token-server
 COPY --from=build /opt/token-server /opt/token-server

@@ -33,7 +33,7 @@ faults: .venv/.dev
 	FAULTS=long $(BIN)/pytest tests/faults --capture=no --timeout 1800 $(ARGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("Python 3.15 or later is needed: make PYTHON=python3.15")'
 	$(PYTHON) -m venv .venv
 
 # Each of these files marks a finished install, which is repeated when the dependencies change.
