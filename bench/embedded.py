@@ -49,7 +49,7 @@ async def call_from_tasks(decide: Decide, values: list[str], tasks: int) -> list
         return [await decide(value) for value in share]
 
     shares = await asyncio.gather(*(call_each(values[task::tasks]) for task in range(tasks)))
-    return list(itertools.chain.from_iterable(shares))
+    return [*share for share in shares]
 
 
 def draw_values(case: Case, size: int) -> list[str]:

@@ -4,15 +4,13 @@ import contextlib
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 
 OURS = "token-server"
 LEVEL_RUNS = 3
 LEVEL_GAIN = 1.03
 BRIEF_ROUNDS = 3
 PYTHON_WARM_UP = 2  # Seconds. There is no compiler to wait for, only caches to fill.
-
-Result = TypeVar("Result")
 
 
 class Plan(NamedTuple):
@@ -62,7 +60,7 @@ def warm_up(rate_over: Callable[[float], float], plan: Plan) -> None:
         print(f"NOTE: a contestant of the next load was still gaining speed after {len(rates)} s of warm-up.")
 
 
-def alternate(contestants: Mapping[str, Callable[[], Result]], plan: Plan) -> dict[str, list[Result]]:
+def alternate[Result](contestants: Mapping[str, Callable[[], Result]], plan: Plan) -> dict[str, list[Result]]:
     """Let the contestants take turns, so that a change in the machine's speed reaches them all."""
     results: dict[str, list[Result]] = {name: [] for name in contestants}
     for _ in range(plan.rounds):

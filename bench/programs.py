@@ -14,7 +14,9 @@ from tests.support.redis_server import RedisServer
 def built(name: str) -> str:
     program = ROOT / "build" / name
     program.parent.mkdir(exist_ok=True)
-    subprocess.run([require("cc"), "-O2", "-o", program, ROOT / "bench" / f"{name}.c", "-lm"], check=True)
+    subprocess.run(
+        [require("cc"), "-std=c23", "-O2", "-o", program, ROOT / "bench" / f"{name}.c", "-lm"], check=True
+    )
     return str(program)
 
 

@@ -136,8 +136,8 @@ def test_a_flood_of_values_is_counted_and_then_leaves_nothing_behind(redis_serve
         sizes.append((memory(server.process), admin.info("memory")["used_memory"] / MIB))
     form.report(f"{VALUES:,} values: MiB of the server and of Redis, by tenths: " + _listed(sizes))
 
-    for first_half, second_half in zip(map(max, *sizes[:5]), map(max, *sizes[5:]), strict=True):
-        assert second_half < first_half * 1.25 + 8
+    for by_tenths in zip(*sizes, strict=True):
+        assert max(by_tenths[5:]) < max(by_tenths[:5]) * 1.25 + 8
     assert client.param(2, "spent").status is Status.BLOCKED
     wait_until(lambda: counter_keys(admin) == [lasting], what="the flood's keys to expire")
 

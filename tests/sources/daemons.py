@@ -71,7 +71,7 @@ class Daemon:
         assert self.process.poll() is None, (self.directory / "log").read_text()
         try:
             return self.answers()
-        except (OSError, httpx.HTTPError, psycopg.OperationalError, pymysql.OperationalError):
+        except OSError, httpx.HTTPError, psycopg.OperationalError, pymysql.OperationalError:
             return False
 
     def stop(self):

@@ -1,17 +1,13 @@
 """Versions and their changes, for the API and the commands alike."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from token_server.rules.compile import LimitRule, resets_usage
 from token_server.rules.diff import Change
 from token_server.rules.normal_form import to_fields
 from token_server.store.versions import Version
-
-if TYPE_CHECKING:
-    from token_server.admin.shapes import VersionView
+lazy from token_server.admin.shapes import VersionView
 
 
 def version_view(version: Version) -> VersionView:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from token_server.admin.edits import apply_edits
 from token_server.admin.entries import Edition, views_of
@@ -25,8 +25,6 @@ MAX_WARNINGS = 100
 CACHED_EDITIONS = 2
 MAX_ATTEMPTS = 50
 
-Result = TypeVar("Result")
-
 
 class Intent(NamedTuple):
     namespace: str
@@ -43,14 +41,14 @@ class Editor:
         self._assigning = threading.Lock()
         self._last_flow_id = 0
 
-    def _read(self, look: Callable[[Shelf], Result]) -> Result:
+    def _read[Result](self, look: Callable[[Shelf], Result]) -> Result:
         """Look in the store, or if it is away, in this server's copy."""
         upkeep = self._upkeep
         if upkeep.is_in_touch():
             try:
                 upkeep.sync()  # An emptied store gets its versions back first.
                 return look(upkeep.shelf)
-            except (NoSuchVersion, VersionConflict, Damaged):
+            except NoSuchVersion, VersionConflict, Damaged:
                 raise
             except StoreError:
                 pass

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar, get_type_hints
-
-Handler = TypeVar("Handler", bound=Callable[..., object])
+from typing import Any, NamedTuple, get_type_hints
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,9 @@ class Document(NamedTuple):
 ENDPOINTS: list[Endpoint] = []
 
 
-def endpoint(method: str, path: str, *, writes: bool = False) -> Callable[[Handler], Handler]:
+def endpoint[Handler: Callable[..., object]](
+    method: str, path: str, *, writes: bool = False
+) -> Callable[[Handler], Handler]:
     def register(handler: Handler) -> Handler:
         ENDPOINTS.append(Endpoint(method, path, handler, get_type_hints(handler), writes))
         return handler

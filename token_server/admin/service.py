@@ -13,6 +13,7 @@ from token_server.admin.server_status import server_status
 from token_server.rules.values import printable
 from token_server.server.service import Service
 from token_server.store.redis_url import host_text
+lazy from token_server.admin.web import serve
 
 log = logging.getLogger("token_server")
 
@@ -42,6 +43,4 @@ class Admin:
     async def serve(self, listener: socket.socket) -> None:
         await trio.lowlevel.wait_readable(listener)
         await trio.to_thread.run_sync(import_module, "token_server.admin.web")
-        from token_server.admin.web import serve
-
         await serve(self._service, self._access, listener)

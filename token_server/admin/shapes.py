@@ -1,9 +1,8 @@
 """The API's requests and replies. The OpenAPI document is made from these."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 from pydantic import BaseModel, ConfigDict, Field
-from typing_extensions import TypedDict
 
 from token_server.rules.enums import Kind
 from token_server.rules.fields import java_name

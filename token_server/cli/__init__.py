@@ -1,6 +1,7 @@
 """The `token-server` command."""
 
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 
@@ -23,8 +24,6 @@ app.command()(quotas.reset)
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        from importlib.metadata import version
-
         print(f"token-server {version('token-server')}")
         raise typer.Exit
 

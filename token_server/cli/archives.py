@@ -1,12 +1,10 @@
 """Where the `rules` commands find a namespace's versions: in Redis, on disk, or through a server."""
 
-from __future__ import annotations
-
 import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import typer
 
@@ -19,9 +17,9 @@ from token_server.rules.values import printable
 from token_server.store import publishing
 from token_server.store.disk_shelf import DiskShelf, default_state_dir, shelf_directory
 from token_server.store.versions import Shelf, check_namespace, unpack_rule
-
-if TYPE_CHECKING:
-    from token_server.admin.shapes import VersionView
+lazy from token_server.admin.shapes import VersionView
+lazy from token_server.store.home import RedisHome
+lazy from token_server.store.redis_shelf import RedisShelf
 
 REDIS_PATIENCE = 10.0
 
@@ -147,8 +145,6 @@ def open_archive(
         note = f"Using the state directory {printable(str(directory))}, as no --redis or --server is given"
         print(note, file=sys.stderr)
         return ShelfArchive(DiskShelf(shelf_directory(directory, None)), namespace)
-    from token_server.store.home import RedisHome
-    from token_server.store.redis_shelf import RedisShelf
 
     return ShelfArchive(RedisShelf(RedisHome(redis, REDIS_PATIENCE)), namespace)
 

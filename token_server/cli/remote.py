@@ -1,20 +1,17 @@
 """Call a server's management API."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from urllib.parse import quote, urlsplit
+
+lazy import httpx
 
 from token_server.admin.access import TOKEN_FILE, check_token
 from token_server.cli.options import option
 from token_server.store.disk_shelf import default_state_dir
 from token_server.store.errors import StoreError
-
-if TYPE_CHECKING:
-    import httpx
 
 CONNECT_SECONDS, REPLY_SECONDS = 5.0, 120.0
 WRONG_PORT = "give --server a server's admin port, which is 18732 by default"
@@ -66,8 +63,6 @@ class Remote:
         raise StoreError(f"{self.url} answered {response.status_code}, and not as expected; {WRONG_PORT}")
 
     def _send(self, method: str, path: str, patience: float, **request: Any) -> httpx.Response:
-        import httpx
-
         timeout = httpx.Timeout(patience, connect=CONNECT_SECONDS)
         try:
             return httpx.request(

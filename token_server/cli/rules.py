@@ -25,6 +25,7 @@ from token_server.rules.errors import Fault
 from token_server.rules.models import FlowRule, Kind, ParamFlowRule, RuleSet
 from token_server.rules.normal_form import to_normal_form
 from token_server.rules.values import printable
+lazy from token_server.rules.reader import is_keyed, parse_document, read_data
 
 MAX_CHANGES_SHOWN = 50  # By push and rollback; `diff` shows all.
 
@@ -154,8 +155,6 @@ def rollback(
 
 
 def _read(file: Path, kind: Kind | None) -> RuleSet:
-    from token_server.rules.reader import is_keyed, parse_document, read_data
-
     source = "standard input" if str(file) == "-" else str(file)
     try:
         with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:

@@ -8,6 +8,9 @@ import typer
 from token_server.cli.logs import set_up_logging
 from token_server.cli.options import Namespace, Redis, StateDir, option
 from token_server.store.disk_shelf import default_state_dir
+lazy from token_server.admin.service import Admin
+lazy from token_server.cli.banner import banner
+lazy from token_server.server.service import Service, Settings, listen
 
 Sources = Annotated[
     list[str] | None, option("rules", "A file or source URL to publish and follow.", metavar="SOURCE")
@@ -57,10 +60,6 @@ def serve(
     log_format: LogFormat = "plain",
 ) -> None:
     """Run a token server."""
-    from token_server.admin.service import Admin
-    from token_server.cli.banner import banner
-    from token_server.server.service import Service, Settings, listen
-
     if context.args:  # Not echoed, as it is most likely a URL with a password.
         raise ValueError("serve takes only options; put --redis or --rules before a URL or a file")
     set_up_logging(json_lines=log_format == "json")

@@ -1,18 +1,14 @@
 """`token-server status`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from token_server.cli.options import Json, StateDir, mistaken_option, option
 from token_server.cli.remote import AdminToken, Remote, Server, namespace_path
 from token_server.rules.values import printable
 from token_server.store.versions import check_namespace
-
-if TYPE_CHECKING:
-    from token_server.admin.shapes import ClusterView, Figures, NodeView
+lazy from token_server.admin.shapes import ClusterView, Figures, NodeView
 
 DEFAULT_SERVER = "http://127.0.0.1:18732"
 MAX_NAMESPACES = 10
@@ -114,4 +110,4 @@ def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[s
     cells = [list(map(printable, row)) for row in (headings, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        yield "  ".join(map(str.ljust, row, widths, strict=True)).rstrip()

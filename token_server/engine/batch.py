@@ -1,19 +1,15 @@
 """Calls that need a store, and the batches in which they go to it. lua/decide.lua describes the rows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from token_server.engine.counter import Check, Counter
 from token_server.engine.decision import Decision
 from token_server.engine.namespace import Tally
-
-if TYPE_CHECKING:
-    from token_server.engine.crowd import Crowd
-    from token_server.engine.shares import Share
-    from token_server.engine.table import Table
+lazy from token_server.engine.crowd import Crowd
+lazy from token_server.engine.shares import Share
+lazy from token_server.engine.table import Table
 
 ROW = 5
 GRANTED, ROOM, TIME, EMPTY_AT, STATE = range(ROW)  # The columns of an answer.

@@ -1,17 +1,12 @@
 """One limit for one value, and what the node may decide about it without asking: the hot path."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from token_server.engine.decision import Decision, Reason, new_decision
-
-if TYPE_CHECKING:
-    from token_server.engine.batch import Ask
-    from token_server.engine.meter import Meter
-    from token_server.engine.table import Table
+lazy from token_server.engine.batch import Ask
+lazy from token_server.engine.meter import Meter
+lazy from token_server.engine.table import Table
 
 REFUSED, MUST_ASK = -1, -2
 

@@ -4,17 +4,13 @@ No lease can help a value that is seldom seen, so each such call goes to Redis. 
 with no counter, ask or decision of its own. If anything goes amiss, the crowd disperses into ordinary asks.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from token_server.engine.batch import Ask, Listener
 from token_server.engine.counter import Counter
-
-if TYPE_CHECKING:
-    from token_server.engine.meter import Meter
-    from token_server.engine.table import Table
+lazy from token_server.engine.meter import Meter
+lazy from token_server.engine.table import Table
 
 # For each call: the tokens left, which are negative if it was refused, and the packed state. Then when all
 # those states are empty.

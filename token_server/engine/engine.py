@@ -75,7 +75,7 @@ class Engine:
             table = self.tables[key] = Table(namespace, identity, shard, most_values, lane)
         return table
 
-    def inherit(self, parent: "Engine") -> None:
+    def inherit(self, parent: Engine) -> None:
         """After a fork, keep what the parent knew of the cluster, so that a spent quota stays spent."""
         for lane, parents in zip(self.remotes, parent.remotes, strict=True):
             lane.clock = StoreClock(parents.clock.offset)

@@ -64,7 +64,7 @@ class Gate:
             meters[count] = self._engine.meter(self.meter.namespace, self.limit, count, self._lasting)
         return meters[count]
 
-    def waiting_at_most(self, seconds: float, *, lasting: bool = False) -> "Gate":
+    def waiting_at_most(self, seconds: float, *, lasting: bool = False) -> Gate:
         """The same counters, for a caller that will not queue for as long as the rule would let it."""
         wait_ms = max(0.0, seconds * 1000)
         if self.limit.algorithm is not Algorithm.PACING or wait_ms >= self.limit.max_wait_ms:

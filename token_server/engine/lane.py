@@ -1,22 +1,17 @@
 """The queue for one store: this process's memory, a Redis, or one shard of a Redis Cluster."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from token_server.engine.batch import MORE, PRIORITIZED, Ask, Batch, Row
 from token_server.engine.counter import Check, Counter
 from token_server.engine.crowd import Crowd
 from token_server.engine.store_clock import StoreClock
-
-if TYPE_CHECKING:
-    from token_server.engine.shares import Share
-    from token_server.engine.table import Table
+lazy from token_server.engine.shares import Share
+lazy from token_server.engine.table import Table
 
 # Together these keep one script under about 2 ms.
 MAX_ASK_ROWS = 128

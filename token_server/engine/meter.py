@@ -1,7 +1,5 @@
 """A limit in force on this node: its numbers as Lua takes them, and its counters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from hashlib import blake2s
 from typing import Any

@@ -1,14 +1,13 @@
 """When calendar hours, days and months start in a time zone."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
+lazy from zoneinfo import ZoneInfo
 
 from token_server.rules.enums import Period
 
 
 def period_starts(period: Period, timezone: str, at_ms: float) -> tuple[int, ...]:
     """Return, in epoch milliseconds, the starts of the previous period, of this one and of the next two."""
-    from zoneinfo import ZoneInfo
-
     zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
     current = _start(period, zone, int(at_ms // 1000))
     following = _next_start(period, zone, current)

@@ -1,7 +1,5 @@
 """What a node admits while it cannot reach Redis, and owes to Redis afterwards."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any

@@ -1,7 +1,5 @@
 """All-or-none for a call whose counters are in several stores: charge each, and give back on a refusal."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,15 +1,12 @@
 """What a node remembers of one hash of counters, whichever version of a rule is using it."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from token_server.engine.lane import Lane
-    from token_server.engine.namespace import Namespace
-    from token_server.engine.shares import Share
-    from token_server.engine.split import SplitCall
+lazy from token_server.engine.lane import Lane
+lazy from token_server.engine.namespace import Namespace
+lazy from token_server.engine.shares import Share
+lazy from token_server.engine.split import SplitCall
 
 # A rule's values can be spread over this many tables, and so over up to this many shards of a Redis Cluster.
 SHARDS = 8

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import unquote
 from weakref import WeakKeyDictionary
 
+lazy import re2
+
 from token_server.gateway.paths import merge_slashes, normalise
 from token_server.gateway.request import Uncountable
 from token_server.rules.enums import PathMatch
@@ -49,8 +51,6 @@ def ant_regex(pattern: str) -> str:
 
 
 def _segment_regex(segment: str) -> str:
-    import re2
-
     pieces = _WILDCARD.split(segment)  # Text and wildcards, by turns.
     pieces[::2] = [re2.escape(unquote(text)) for text in pieces[::2]]
     pieces[1::2] = [{"*": "[^/]*", "?": "[^/]", "{": "[^/]+"}[wildcard[0]] for wildcard in pieces[1::2]]

@@ -14,6 +14,7 @@ from token_server.integrations import routes
 from token_server.integrations.visit import FIRST_ERROR_STATUS, Visit
 from token_server.limiter import Limiter, chain
 from token_server.limiter.blocked import Blocked
+lazy from token_server.integrations.starlette_routes import StarletteRoutes, router_of
 
 __all__ = ["LimiterMiddleware", "Response"]
 
@@ -101,8 +102,6 @@ def _own_root(app: App) -> str | None:
 
 
 def _route_finder(app: App, scope: Scope) -> routes.RouteFinder[Scope]:
-    from token_server.integrations.starlette_routes import StarletteRoutes, router_of
-
     if by_django := routes.by_django(app):
         return by_django
     router = router_of(app) or router_of(scope.get("app"))

@@ -2,19 +2,22 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
+
+lazy from werkzeug.exceptions import HTTPException
 
 from token_server.gateway.checks import Route
 from token_server.gateway.paths import normalise
 from token_server.integrations.templates import spellings
+lazy from token_server.integrations.django_routes import find_route
 
 MAX_WRAPPERS = 32
 
 # The attributes under which middleware, by custom, keeps what it wraps.
 _INNER = ("__self__", "app", "application", "wsgi_app", "__wrapped__")
 
-Raw = TypeVar("Raw")  # An ASGI scope, or a WSGI environ.
-RouteFinder = Callable[[Raw, str], Route]  # It is given the path too, decoded and without its root.
+# Raw is an ASGI scope or a WSGI environ. The path comes too, decoded and without its root.
+type RouteFinder[Raw] = Callable[[Raw, str], Route]
 
 
 def unwrap(app: object, module: str, class_name: str) -> Any:
@@ -31,7 +34,7 @@ def _layers(app: object) -> Iterator[object]:
             return
 
 
-def by_function(function: Callable[[Raw], str | None]) -> RouteFinder[Raw]:
+def by_function[Raw](function: Callable[[Raw], str | None]) -> RouteFinder[Raw]:
     def find(raw: Raw, _: str) -> Route:
         name = checked_name("route", function(raw))
         return (name,) if name else ()
@@ -53,7 +56,6 @@ def by_path(_: object, path: str) -> Route:
 def by_flask(wrapped: object) -> RouteFinder[Any] | None:
     if (app := unwrap(wrapped, "flask", "Flask")) is None:
         return None
-    from werkzeug.exceptions import HTTPException
 
     def find(environ: Any, _: str) -> Route:
         try:
@@ -72,6 +74,5 @@ def by_flask(wrapped: object) -> RouteFinder[Any] | None:
 def by_django(app: object) -> RouteFinder[object] | None:
     if unwrap(app, "django.core.handlers.base", "BaseHandler") is None:
         return None
-    from token_server.integrations.django_routes import find_route
 
     return find_route

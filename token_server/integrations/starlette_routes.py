@@ -1,7 +1,5 @@
 """Find the template that a Starlette or FastAPI router is about to choose."""
 
-from __future__ import annotations
-
 import re
 import sys
 import time

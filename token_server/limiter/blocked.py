@@ -2,6 +2,7 @@
 
 from token_server.engine.decision import Decision, Reason
 from token_server.rules.values import printable
+lazy from token_server.rules.describe import describe
 
 
 class Blocked(Exception):
@@ -16,8 +17,6 @@ class Blocked(Exception):
 
 def explain(decision: Decision) -> str:
     """Say which rule refused, and when to retry."""
-    from token_server.rules.describe import describe
-
     rule = f'the {decision.rule.kind} rule "{describe(decision.rule)}"' if decision.rule else "a rule"
     cause = {Reason.STORE_DOWN: ", as Redis is away", Reason.BREAKER_OPEN: ", whose breaker is open"}
     if decision.retry_after is not None:

@@ -1,7 +1,5 @@
 """Where the current call chain began, and for whom. It travels with the task or thread."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """A call that is watched from its start to its end: `with` or `async with`."""
 
-from __future__ import annotations
-
 from types import TracebackType
 from typing import Self
 

@@ -1,11 +1,9 @@
 """The library's public face."""
 
-from __future__ import annotations
-
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar, cast, overload
+from typing import Any, Self, cast, overload
 
 from token_server.engine.breaker import BreakerChange
 from token_server.engine.decision import Decision
@@ -25,9 +23,6 @@ from token_server.node.clock import Clock, ManualClock
 from token_server.node.quotas import Quotas, Usage
 from token_server.store.errors import StoreError
 from token_server.store.versions import check_namespace
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-Listener = TypeVar("Listener", bound=Callable[[BreakerChange], object])
 
 
 class Limiter:
@@ -137,10 +132,10 @@ class Limiter:
         return Entry(self.passage, resource, resource, call, errors, ignore)
 
     @overload
-    def protect(self, resource: Function, /) -> Function: ...
+    def protect[Function: Callable[..., Any]](self, resource: Function, /) -> Function: ...
 
     @overload
-    def protect(
+    def protect[Function: Callable[..., Any]](
         self,
         resource: str | None = None,
         *,
@@ -175,7 +170,7 @@ class Limiter:
         check_count(count)
         check_exception_types(errors, ignore)
 
-        def decorate(function: Function) -> Function:
+        def decorate[Function: Callable[..., Any]](function: Function) -> Function:
             if isinstance(function, staticmethod | classmethod):
                 return cast(Function, type(function)(decorate(cast(Function, function.__func__))))
             name = default_resource(function) if resource is None or callable(resource) else resource
@@ -189,7 +184,7 @@ class Limiter:
 
         return decorate(resource) if callable(resource) else decorate
 
-    def on_breaker_change(self, listener: Listener) -> Listener:
+    def on_breaker_change[Listener: Callable[[BreakerChange], object]](self, listener: Listener) -> Listener:
         """Call `listener` whenever one of this process's breakers opens, probes or closes."""
         self.passage.breaker_listeners.append(listener)
         return listener

@@ -1,22 +1,22 @@
 """This process as a node of the cluster: its start, its forks and its end."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
+lazy from multiprocessing.util import Finalize
 
 from token_server.node.clock import Clock
 from token_server.node.node import Node
 from token_server.rules.models import Rule, RuleSet
-
-if TYPE_CHECKING:
-    from token_server.sources.feed import Feed, Update
+lazy from token_server.rules.errors import RuleError
+lazy from token_server.rules.reader import read_data
+lazy from token_server.sources.feed import Feed, Update
+lazy from token_server.store.disk_shelf import default_state_dir
 
 Location = str | os.PathLike[str]
 Rules = Location | Rule | Mapping[Any, Any] | Iterable[Location | Rule | Mapping[str, Any]]
@@ -61,14 +61,11 @@ class Member:
         """A multiprocessing worker ends without running atexit, and would take its leases with it."""
         multiprocessing = sys.modules.get("multiprocessing")
         if multiprocessing and multiprocessing.parent_process() and self.node.home:
-            from multiprocessing.util import Finalize
-
             Finalize(None, _end_worker, exitpriority=0)
 
     def _load(self, rules: Rules | None) -> None:
         if rules is None:
             return
-        from token_server.rules.reader import read_data
 
         data: object = rules
         locations: list[Location] = []
@@ -84,15 +81,11 @@ class Member:
             self._in_code = read_data(data, source="rules")
             self.node.install(self.namespace, own=self._in_code)
         if locations:
-            from token_server.sources import feed
-
-            self._feed = feed.Feed(locations, self.namespace, self._on_update, partial=True)
+            self._feed = Feed(locations, self.namespace, self._on_update, partial=True)
             self._feed.start()
 
     def _on_update(self, update: Update) -> None:
         if update.namespace != self.namespace:
-            from token_server.rules.errors import RuleError
-
             raise RuleError(f"is for namespace {update.namespace!r}, not this limiter's", update.source)
         self._from_sources |= update.rules
         kinds = {*self._in_code, *self._from_sources}
@@ -139,8 +132,6 @@ class Member:
 
 
 def _state_directory(state_dir: Location | None) -> Path:
-    from token_server.store.disk_shelf import default_state_dir
-
     chosen = state_dir or os.environ.get("TOKEN_SERVER_STATE_DIR")
     return (Path(chosen) if chosen else default_state_dir()) / "embedded"
 

@@ -2,6 +2,8 @@
 
 import time
 
+lazy from token_server.store.loops import current_loop
+
 
 class Clock:
     """The machine's clocks."""
@@ -16,8 +18,6 @@ class Clock:
         time.sleep(seconds)
 
     async def sleep_async(self, seconds: float) -> None:
-        from token_server.store.loops import current_loop
-
         await current_loop().sleep(seconds)
 
 

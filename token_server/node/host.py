@@ -3,6 +3,8 @@
 import os
 import time
 
+lazy import psutil
+
 from token_server.engine.system import HostLoad
 
 
@@ -12,8 +14,6 @@ class HostSampler:
 
     def __call__(self) -> HostLoad:
         """CPU is the larger of this process's and the machine's share since the last call."""
-        import psutil
-
         times = psutil.cpu_times()
         idle = times.idle + getattr(times, "iowait", 0)
         total = sum(times) - getattr(times, "guest", 0) - getattr(times, "guest_nice", 0)

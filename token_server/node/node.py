@@ -1,11 +1,8 @@
 """A node: the engine, the rules in force, and the threads that keep both current."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from token_server.engine.engine import TICK, Engine
 from token_server.engine.rulebook import Protections, Rulebook
@@ -15,11 +12,14 @@ from token_server.node.outages import OutageLog
 from token_server.rules.index import RuleIndex, overlay
 from token_server.rules.models import RuleSet
 from token_server.store.exchange import Exchange
-
-if TYPE_CHECKING:
-    from token_server.node.upkeep import Upkeep
-    from token_server.store.home import RedisHome
-    from token_server.store.versions import Stored
+lazy from token_server.gateway.groups import group_matcher
+lazy from token_server.node.upkeep import Upkeep
+lazy from token_server.store.home import RedisHome
+lazy from token_server.store.link import Link
+lazy from token_server.store.members import Members
+lazy from token_server.store.publishing import newest
+lazy from token_server.store.redis_shelf import RedisShelf
+lazy from token_server.store.versions import Stored
 
 # Seconds that upkeep waits for Redis. Decisions have their own timeout.
 MIN_PATIENCE, MAX_PATIENCE = 0.75, 2.0
@@ -44,9 +44,7 @@ class Node:
         self.clock = clock
         self.home: RedisHome | None = None
         if redis_url is not None:
-            from token_server.store import home
-
-            self.home = home.RedisHome(redis_url, patience=min(max(timeout, MIN_PATIENCE), MAX_PATIENCE))
+            self.home = RedisHome(redis_url, patience=min(max(timeout, MIN_PATIENCE), MAX_PATIENCE))
         self.on_install: Callable[[], None] = lambda: None  # Called under the lock.
         self.upkeep: Upkeep | None = None
         self.closed = False
@@ -75,8 +73,6 @@ class Node:
                 self.own_rules[namespace] = own
             index = RuleIndex(overlay(self.own_rules.get(namespace, {}), self._stored.get(namespace, {})))
             if index.groups:
-                from token_server.gateway.groups import group_matcher
-
                 group_matcher(index)  # Built now, rather than by the first request and under the lock.
             with self.lock:
                 replaced = self.books.get(namespace)  # Freed after the lock is, as that can take a while.
@@ -93,8 +89,6 @@ class Node:
 
     def start(self, on_version: Callable[[Stored, RuleSet], None] = lambda *_: None) -> Upkeep:
         """Start following the store. With Redis, an embedded node also gets a thread to take its idle steps."""
-        from token_server.node.upkeep import Upkeep
-
         self.upkeep = upkeep = Upkeep(self, on_version, self.upkeep)
         threading.Thread(target=upkeep.run, name="token-server upkeep", daemon=True).start()
         if self.namespace is not None:
@@ -103,10 +97,6 @@ class Node:
 
     def visit(self, namespace: str) -> None:
         """Connect once, for a command: load the stored cluster-wide rules, and be counted nowhere."""
-        from token_server.store.members import Members
-        from token_server.store.publishing import newest
-        from token_server.store.redis_shelf import RedisShelf
-
         assert self.home is not None
         stored = newest(RedisShelf(self.home), namespace)
         self.engine.others = Members(self.home, self.engine.node_id).beat({}, leaving=True).census.totals
@@ -120,8 +110,6 @@ class Node:
 
     def connect(self) -> None:
         """Open every lane's connection, for a node that has no upkeep to do so."""
-        from token_server.store.link import Link
-
         assert self.home is not None
         with self.lock:
             for lane in self.engine.remotes:

@@ -1,11 +1,9 @@
 """A node's dealings with Redis other than deciding: its connections, its heartbeat and the news."""
 
-from __future__ import annotations
-
 import logging
 import math
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from token_server.engine.lane import Lane
 from token_server.store.errors import AccessDenied, StoreError
@@ -13,9 +11,7 @@ from token_server.store.home import Address, RedisHome
 from token_server.store.link import Link
 from token_server.store.members import Beat, Census, Members, Parts
 from token_server.store.replica import Replica
-
-if TYPE_CHECKING:
-    from token_server.node.node import Node
+lazy from token_server.node.node import Node
 
 log = logging.getLogger("token_server")
 

@@ -1,7 +1,5 @@
 """Tell the console, once a second, what this node is and what it has decided."""
 
-from __future__ import annotations
-
 import logging
 import os
 import socket
@@ -11,7 +9,8 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+lazy from importlib.metadata import PackageNotFoundError, version
 
 from token_server.engine.breaker import BreakerState
 from token_server.node.figures import Sampler
@@ -22,9 +21,7 @@ from token_server.rules.normal_form import to_normal_form
 from token_server.store.errors import AccessDenied, StoreError
 from token_server.store.samples import KEPT_SECONDS, Sample
 from token_server.store.versions import digest_of, pack_content
-
-if TYPE_CHECKING:
-    from token_server.store.reports import Reports
+lazy from token_server.store.reports import Reports
 
 log = logging.getLogger("token_server")
 
@@ -50,11 +47,7 @@ class Reporter:
         self.id = f"{node.engine.node_id:012x}"
         self.server_status: Callable[[], dict[str, Any]] = dict  # What a server adds to `status`.
         self.recent: deque[Sample] = deque()  # A server keeps them for its console; others until sent.
-        self.reports: Reports | None = None
-        if node.home:
-            from token_server.store import reports
-
-            self.reports = reports.Reports(node.home)
+        self.reports = Reports(node.home) if node.home else None
         self._node = node
         self._sampler = Sampler(node)
         self._offset = 0.0
@@ -161,8 +154,6 @@ def versions_in_force(node: Node) -> dict[str, int]:
 
 @cache
 def release() -> str:
-    from importlib.metadata import PackageNotFoundError, version
-
     try:
         return version("token-server")
     except PackageNotFoundError:  # Bundled into a program without its metadata.

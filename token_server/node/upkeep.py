@@ -1,13 +1,10 @@
 """The background thread: it keeps the connections open, the rules current and the node counted."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from token_server.node.reporter import Reporter
 from token_server.rules.models import Rule, RuleSet
@@ -15,10 +12,9 @@ from token_server.store.disk_shelf import DiskShelf, shelf_directory
 from token_server.store.errors import AccessDenied, StoreError
 from token_server.store.replica import Replica
 from token_server.store.versions import Shelf, Stored
-
-if TYPE_CHECKING:
-    from token_server.node.node import Node
-    from token_server.node.presence import Presence
+lazy from token_server.node.node import Node
+lazy from token_server.node.presence import Presence
+lazy from token_server.store.redis_shelf import RedisShelf
 
 log = logging.getLogger("token_server")
 
@@ -55,11 +51,8 @@ class Upkeep:
         self.replica = Replica(node.namespace, disk if home else None, self._adopt)
         self.shelf: Shelf
         if home:
-            from token_server.node import presence
-            from token_server.store.redis_shelf import RedisShelf
-
             self.shelf = RedisShelf(home)
-            self._presence = presence.Presence(node, home, self.replica)
+            self._presence = Presence(node, home, self.replica)
         else:
             self.shelf = disk
         self.reporter = Reporter(node)

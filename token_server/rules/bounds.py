@@ -110,7 +110,7 @@ class _Expansion:
             node = self._follow(node, hops)
             try:
                 node = node[key] if isinstance(node, list | tuple | Mapping) else None
-            except (LookupError, TypeError):
+            except LookupError, TypeError:
                 raise missing from None
             position = step.end()
         if node is None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from typing import Annotated, Self
+lazy from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -106,12 +107,10 @@ def _exact_integer(value: object) -> object:
 
 def _known_timezone(name: str) -> str:
     if name != "UTC":
-        from zoneinfo import ZoneInfo
-
         try:
             # "localtime" is a file beside the real zones, and differs from node to node.
             ZoneInfo("" if name == "localtime" else name)
-        except (KeyError, ValueError, OSError, TypeError, ImportError, RecursionError):
+        except KeyError, ValueError, OSError, TypeError, ImportError, RecursionError:
             raise ValueError("must be an IANA time zone, such as UTC or Europe/Paris") from None
     return name
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from functools import cache
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from token_server.rules.collector import full_collections_deferred
 from token_server.rules.enums import Kind
@@ -15,7 +15,6 @@ from token_server.rules.parts import ClusterConfig, ParamException, ParamItem, P
 MAX_RULES = 100_000
 TOO_MANY = f"holds more than {MAX_RULES:,} rules; split them between namespaces, or use regex resources"
 
-M = TypeVar("M", bound=Model)
 
 _PLAIN = frozenset({str, int, bool, type(None)})
 
@@ -90,7 +89,7 @@ def from_fields(kind: Kind, fields: Mapping[str, Any]) -> Rule:
     return _load(MODELS[kind], fields)
 
 
-def _load(model: type[M], fields: Mapping[str, Any]) -> M:
+def _load[M: Model](model: type[M], fields: Mapping[str, Any]) -> M:
     values = {}
     for attribute, name, default, convert in _layout(model):
         value = fields.get(name)

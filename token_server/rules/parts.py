@@ -106,7 +106,7 @@ class PathPredicate(Model):
 class PredicateGroup(Model):
     """Predicates of which any one may match."""
 
-    items: "tuple[Predicate, ...]"
+    items: tuple[Predicate, ...]
 
 
 def _predicate_tag(value: object) -> str:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+lazy import re2
+
 from token_server.rules.patterns import re2_options
 from token_server.rules.values import printable
 
@@ -34,8 +36,6 @@ def _filters(regexes: Sequence[str], first: int) -> list[tuple[Any, int]]:
     A filter finds the patterns' literal parts in a text, and runs only the patterns that have theirs. One
     automaton for all would be simpler, but its states multiply with each `.*`, until a text takes seconds.
     """
-    import re2
-
     options = re2_options()
     options.dot_nl = True  # Or a line break would lead out of `/pool/.*`.
     options.max_mem = MAX_PATTERN_BYTES

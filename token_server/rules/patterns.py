@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import Any, Protocol
 
+lazy import re2
+
 # Java constructs that RE2 leaves out, by how the fragment that RE2 complains of begins.
 _UNSUPPORTED = {
     r"\(\?<?[=!]": "look-around",
@@ -19,8 +21,6 @@ class Pattern(Protocol):
 @lru_cache(maxsize=1024)
 def compile_pattern(text: str) -> Pattern:
     """Compile `text`, or raise a ValueError that says why it cannot be."""
-    import re2
-
     if "&&[" in text:  # RE2 would take Java's intersection for three more members of the class.
         raise ValueError("character classes cannot be intersected with &&; list the characters instead")
     try:
@@ -31,8 +31,6 @@ def compile_pattern(text: str) -> Pattern:
 
 
 def re2_options() -> Any:
-    import re2
-
     options = re2.Options()
     options.log_errors = False
     options.never_capture = True

@@ -16,6 +16,7 @@ from token_server.rules.json_text import opening_character, parse_json
 from token_server.rules.models import CountingRule, Rule, RuleSet
 from token_server.rules.normal_form import MAX_RULES, TOO_MANY, flow_id_faults, to_fields
 from token_server.rules.spelling import closest, intended_field
+lazy from token_server.rules.yaml_text import parse_yaml
 
 _KINDS = {fold(kind): kind for kind in Kind}
 _KIND_NAMES = ", ".join(Kind)
@@ -101,7 +102,6 @@ def _parse_once(text: str) -> Any:
             # YAML can start like JSON. Broken JSON is never retried as YAML, which might misread it.
             if not _may_be_yaml(text, opening):
                 raise
-    from token_server.rules.yaml_text import parse_yaml
 
     return parse_yaml(text)
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
+lazy from difflib import get_close_matches
 
 from token_server.rules.fields import Conflict, Model, fold, java_name
 from token_server.rules.models import (
@@ -136,7 +137,6 @@ def closest(word: str, names: Collection[str]) -> str | None:
     word = fold(word[:64])
     if word in spellings:
         return spellings[word]
-    from difflib import get_close_matches
 
     # Short names are inside too many ordinary words ("account", "country") to allow more than one letter.
     candidates = [name for name in spellings if len(name) > 6 or abs(len(name) - len(word)) <= 1]

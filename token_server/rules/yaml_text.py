@@ -30,7 +30,7 @@ def parse_yaml(text: str) -> Any:
         documents = [each for each in _Builder(yaml.parse(text, _LOADER)).documents() if each is not None]
     except yaml.MarkedYAMLError as error:
         raise _invalid(error.problem_mark, f"{error.problem}{_hint(text, error.problem_mark)}") from None
-    except (yaml.YAMLError, UnicodeError):
+    except yaml.YAMLError, UnicodeError:
         raise RuleError("is neither JSON nor YAML: it holds control characters or broken text") from None
     if len(documents) > 1:
         raise RuleError("holds several YAML documents; remove the --- between them, and name each kind once")

@@ -1,7 +1,5 @@
 """One client's socket, its unsent replies, and what a protocol may ask of it."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Callable
 from typing import Protocol

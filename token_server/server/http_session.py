@@ -57,7 +57,7 @@ class HttpSession:
     def __init__(
         self,
         connection: Connection,
-        handle: Callable[["HttpSession", Message, float], bytes | None],
+        handle: Callable[[HttpSession, Message, float], bytes | None],
         now: float,
     ) -> None:
         self.peer = connection.peer

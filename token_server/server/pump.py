@@ -197,7 +197,7 @@ class Pump:
         for _ in range(ACCEPTS_PER_ROUND):
             try:
                 sock, address = listener.accept()
-            except (BlockingIOError, ConnectionAbortedError):
+            except BlockingIOError, ConnectionAbortedError:
                 return
             except OSError as error:
                 if not self._accept_fails:

@@ -107,7 +107,7 @@ def _decode_payload(payload: bytes, requests: Requests) -> None:
             requests.pings.append((xid, body[_INT.size :]))
         else:
             requests.malformed.append((xid, kind))
-    except (struct.error, ValueError, LookupError):
+    except struct.error, ValueError, LookupError:
         requests.malformed.append((xid, kind))
 
 

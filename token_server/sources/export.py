@@ -22,7 +22,7 @@ NUMBER_TTL = 60
 MAX_REPORTED = 100
 
 
-def open_exports(urls: Sequence[str], sources: Sequence[str], namespace: str) -> list["Export"]:
+def open_exports(urls: Sequence[str], sources: Sequence[str], namespace: str) -> list[Export]:
     """Refuse a key that has another use: the export would replace it, and its translation be read as rules."""
     taken = {place: "a source of rules" for source in sources for place in _places(Location(source))}
     for location in map(Location, urls):

@@ -58,7 +58,7 @@ class Follower:
         self.latest, self._document, self._last_read = self._parse(document), document, time.time()
         self.tried.set()
 
-    def start(self, on_read: Callable[["Follower"], None]) -> None:
+    def start(self, on_read: Callable[[Follower], None]) -> None:
         threading.Thread(
             target=self._run, args=(on_read,), name=THREAD_PREFIX + self.name, daemon=True
         ).start()
@@ -92,7 +92,7 @@ class Follower:
             self.name, ok, problem, self._last_read, kinds, self.source.writable, self.namespace
         )
 
-    def _run(self, on_read: Callable[["Follower"], None]) -> None:
+    def _run(self, on_read: Callable[[Follower], None]) -> None:
         source, pause = self.source, SHORTEST_PAUSE
         if self.tried.is_set():
             self._wait()

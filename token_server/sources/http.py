@@ -29,7 +29,7 @@ class Reply(NamedTuple):
     headers: httpx.Headers
     body: bytes
 
-    def expect(self, *statuses: int) -> "Reply":
+    def expect(self, *statuses: int) -> Reply:
         if self.status not in statuses:
             phrase = httpx.codes.get_reason_phrase(self.status)
             fault = ConnectionError if self.status >= 500 else SourceError  # The first is part of an outage.
@@ -39,7 +39,7 @@ class Reply(NamedTuple):
     def json(self) -> Any:
         try:
             return json.loads(self.expect(200).body)
-        except (json.JSONDecodeError, UnicodeDecodeError):
+        except json.JSONDecodeError, UnicodeDecodeError:
             raise SourceError("the server's reply is not JSON; check the host and port") from None
 
 

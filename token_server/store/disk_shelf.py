@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgpack
+lazy from platformdirs import user_state_path
 
 from token_server.rules.values import printable
 from token_server.store.errors import Damaged, StoreError
@@ -24,8 +25,6 @@ SUFFIX = ".version"
 
 
 def default_state_dir() -> Path:
-    from platformdirs import user_state_path
-
     return user_state_path("token-server")
 
 
@@ -164,7 +163,7 @@ def _files(folder: Path) -> list[Path]:
     """Newest first."""
     try:
         stems = [name.removesuffix(SUFFIX) for name in os.listdir(folder) if name.endswith(SUFFIX)]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     numbers = sorted(map(int, filter(str.isdecimal, stems)), reverse=True)
     return [folder / f"{number}{SUFFIX}" for number in numbers]
@@ -175,9 +174,9 @@ def _read(path: Path) -> Stored | None:
         record, body = msgpack.unpackb(path.read_bytes())
         stored = Stored(Version.unpack(record), body)
         stored.content()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
-    except (ValueError, TypeError, Damaged):
+    except ValueError, TypeError, Damaged:
         log.error("%s is damaged; it is renamed to end in .damaged, and passed over", printable(str(path)))
         with suppress(OSError):
             path.rename(path.with_suffix(".damaged"))

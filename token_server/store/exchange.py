@@ -1,19 +1,15 @@
 """Move batches between the engine and Redis. Any thread or event loop may take a step; none blocks."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Callable
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector, SelectorKey
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from token_server.engine.decision import Decision
 from token_server.engine.engine import PATIENCE, Engine
 from token_server.engine.lane import Lane
-
-if TYPE_CHECKING:
-    from token_server.store.link import Link
+lazy from token_server.store.link import Link
 
 # Errors with which Redis turns a script away before its first write.
 _NOT_RUN = re.compile(

@@ -1,7 +1,5 @@
 """Where Redis is, and blocking connections to it."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator

@@ -20,7 +20,7 @@ class Keys:
     def versions(self, namespace: str) -> str:
         return f"{self._prefix}:{{rules}}:versions:{quote(namespace, safe='')}"
 
-    def reports(self, report_format: int) -> "ReportKeys":
+    def reports(self, report_format: int) -> ReportKeys:
         return ReportKeys(f"{self._prefix}:{{rules}}:live{report_format}")
 
     def counters(self, namespace: str, identity: str, shard: int, by_value: bool) -> tuple[str, ...]:

@@ -1,11 +1,9 @@
 """One non-blocking connection that carries a lane's batches to Redis and their answers back."""
 
-from __future__ import annotations
-
 import socket
 import ssl
 from hashlib import sha1
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import hiredis
 import msgpack
@@ -15,9 +13,7 @@ from token_server.engine.meter import Meter, Spec
 from token_server.engine.scripts import deciding_script
 from token_server.engine.table import Table
 from token_server.store.keys import Keys
-
-if TYPE_CHECKING:
-    from token_server.store.home import Address, RedisHome
+lazy from token_server.store.home import Address, RedisHome
 
 READ_SIZE = 64 * 1024
 SCRIPT = ("hashes", "decide_in_redis")

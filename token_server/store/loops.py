@@ -1,19 +1,16 @@
 """Wait for a decision inside asyncio or trio, without blocking the loop."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Awaitable, Callable, Generator
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
+lazy import asyncio
 
 import sniffio
+lazy import trio
 
 from token_server.engine.decision import Decision
 from token_server.store.exchange import Exchange, Pending
-
-if TYPE_CHECKING:
-    import trio
 
 Callback = Callable[[], None]
 
@@ -22,9 +19,7 @@ class Future(Protocol):
     """A decision to come, as asyncio has it."""
 
     def __await__(self) -> Generator[Any, None, Decision]: ...
-
     def done(self) -> bool: ...
-
     def set_result(self, decision: Decision, /) -> None: ...
 
 
@@ -32,9 +27,7 @@ class Loop(Protocol):
     """The little that the driver needs of an event loop."""
 
     def is_current(self) -> bool: ...
-
     def new_future(self) -> Future: ...
-
     def call_from_thread(self, callback: Callback) -> None: ...
 
     def watch(self, fd: int, on_readable: Callback, seconds: float, on_end: Callback) -> None:
@@ -45,13 +38,10 @@ class Loop(Protocol):
 
 class _Asyncio:
     def __init__(self) -> None:
-        import asyncio
-
-        self._asyncio = asyncio
         self._loop = asyncio.get_running_loop()
 
     def is_current(self) -> bool:
-        return self._asyncio._get_running_loop() is self._loop
+        return asyncio._get_running_loop() is self._loop
 
     def new_future(self) -> Future:
         return self._loop.create_future()
@@ -68,7 +58,7 @@ class _Asyncio:
         self._loop.call_later(seconds, end)
 
     async def sleep(self, seconds: float) -> None:
-        await self._asyncio.sleep(seconds)
+        await asyncio.sleep(seconds)
 
 
 class _TrioFuture:
@@ -91,33 +81,30 @@ class _TrioFuture:
 
 class _Trio:
     def __init__(self) -> None:
-        import trio
-
-        self._trio = trio
         self._token = trio.lowlevel.current_trio_token()
 
     def is_current(self) -> bool:
-        lowlevel = self._trio.lowlevel
+        lowlevel = trio.lowlevel
         return lowlevel.in_trio_task() and lowlevel.current_trio_token() is self._token
 
     def new_future(self) -> Future:
-        return _TrioFuture(self._trio.Event())
+        return _TrioFuture(trio.Event())
 
     def call_from_thread(self, callback: Callback) -> None:
         self._token.run_sync_soon(callback)
 
     def watch(self, fd: int, on_readable: Callback, seconds: float, on_end: Callback) -> None:
         async def watch() -> None:
-            with self._trio.move_on_after(seconds):
+            with trio.move_on_after(seconds):
                 while True:
-                    await self._trio.lowlevel.wait_readable(fd)
+                    await trio.lowlevel.wait_readable(fd)
                     on_readable()
             on_end()
 
-        self._trio.lowlevel.spawn_system_task(watch)
+        trio.lowlevel.spawn_system_task(watch)
 
     async def sleep(self, seconds: float) -> None:
-        await self._trio.sleep(seconds)
+        await trio.sleep(seconds)
 
 
 def current_loop() -> Loop:

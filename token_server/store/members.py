@@ -23,7 +23,7 @@ class Beat(NamedTuple):
     revision: bytes  # Of the rules.
     census: Census
 
-    def shows_loss_since(self, before: "Beat") -> bool:
+    def shows_loss_since(self, before: Beat) -> bool:
         beats = before.census.beats
         return self.data_id != before.data_id or self.census.beats <= beats or 0 < self.own_last < beats
 

@@ -133,7 +133,7 @@ def _options(scheme: str, login: str, query: str) -> dict[str, Any]:
 def _check(options: dict[str, Any]) -> None:
     try:
         redis.ConnectionPool(**options).make_connection()
-    except (ValueError, TypeError, redis.RedisError):
+    except ValueError, TypeError, redis.RedisError:
         raise _Mistake(
             "an option is unknown, or has a wrong value (those that start with ssl_ need rediss, "
             "and those with sentinel_ need +sentinel)"

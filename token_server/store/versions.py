@@ -49,7 +49,7 @@ class Version(NamedTuple):
         return packed
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Version":
+    def unpack(cls, packed: bytes) -> Version:
         try:
             record = msgpack.unpackb(packed)
             require_format(record["format"])
@@ -175,7 +175,6 @@ class Shelf(Protocol):
     """Redis or a directory. Every method raises StoreError when it cannot be reached."""
 
     def now(self) -> float: ...
-
     def heads(self) -> Heads: ...
 
     def history(self, namespace: str) -> list[Version]:
