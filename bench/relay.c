@@ -16,7 +16,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_FILES = 8192, CHUNK = 65536 };
+constexpr int MAX_FILES = 8192;
+constexpr int CHUNK = 65536;
 
 typedef struct Chunk {
     struct Chunk *next;
@@ -29,13 +30,13 @@ static struct pollfd watched[MAX_FILES]; /* indexed by descriptor */
 static int peer[MAX_FILES], files;
 static Chunk *first, **last = &first; /* every chunk waits equally long, so one queue is in order */
 
-static int64_t now_ns(void) {
+static int64_t now_ns() {
     struct timespec t;
     clock_gettime(CLOCK_MONOTONIC, &t);
-    return t.tv_sec * 1000000000LL + t.tv_nsec;
+    return t.tv_sec * 1'000'000'000LL + t.tv_nsec;
 }
 
-static void die(const char *why) { fprintf(stderr, "relay: %s\n", why); exit(1); }
+[[noreturn]] static void die(const char *why) { fprintf(stderr, "relay: %s\n", why); exit(1); }
 
 static struct sockaddr_in loopback(const char *port) {
     return (struct sockaddr_in){AF_INET, htons(atoi(port)), {htonl(INADDR_LOOPBACK)}, {0}};
@@ -53,12 +54,12 @@ static void receive(int fd, int64_t delay) {
     ssize_t size = recv(fd, bytes, CHUNK, 0);
     if (size <= 0) size = 0, watched[fd].fd = watched[peer[fd]].fd = -1;
     Chunk *chunk = malloc(sizeof *chunk + size);
-    *chunk = (Chunk){NULL, now_ns() + delay, peer[fd], size};
+    *chunk = (Chunk){nullptr, now_ns() + delay, peer[fd], size};
     memcpy(chunk->bytes, bytes, size);
     *last = chunk, last = &chunk->next;
 }
 
-static void deliver_first(void) {
+static void deliver_first() {
     Chunk *chunk = first;
     if (chunk->size) send(chunk->to, chunk->bytes, chunk->size, MSG_NOSIGNAL);
     else close(chunk->to), close(peer[chunk->to]);
@@ -79,12 +80,12 @@ int main(int argc, char **argv) {
     while (!watched[STDIN_FILENO].revents) {
         int64_t now = now_ns();
         while (first && first->due <= now) deliver_first();
-        int64_t wait = first ? first->due - now : 1000000000;
-        if (ppoll(watched, files, &(struct timespec){wait / 1000000000, wait % 1000000000}, NULL) <= 0) continue;
+        int64_t wait = first ? first->due - now : 1'000'000'000;
+        if (ppoll(watched, files, &(struct timespec){wait / 1'000'000'000, wait % 1'000'000'000}, nullptr) <= 0) continue;
         for (int fd = listener + 1; fd < files; fd++)
             if (watched[fd].fd >= 0 && watched[fd].revents) receive(fd, delay);
         if (watched[listener].revents) {
-            int client = accept(listener, NULL, NULL), upstream = socket(AF_INET, SOCK_STREAM, 0);
+            int client = accept(listener, nullptr, nullptr), upstream = socket(AF_INET, SOCK_STREAM, 0);
             if (connect(upstream, (struct sockaddr *)&server, sizeof server)) die("cannot connect");
             watch(client, upstream), watch(upstream, client);
         }

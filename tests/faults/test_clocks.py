@@ -30,7 +30,7 @@ class WrongClock:
 @pytest.fixture
 def wrong_clock(tmp_path):
     library, source = tmp_path / "wrong_clock.so", Path(__file__).with_name("wrong_clock.c")
-    subprocess.run([require("cc", "gcc"), "-std=c23", "-shared", "-fPIC", "-o", library, source], check=True)
+    subprocess.run([require("cc"), "-std=c23", "-shared", "-fPIC", "-o", library, source], check=True)
     return lambda seconds: WrongClock(library, tmp_path / f"offset{seconds}", seconds)
 
 

@@ -1,5 +1,6 @@
 /* Preloaded into a program, this adds to its wall clock the seconds in the file named by CLOCK_OFFSET_FILE:
  * one native 64-bit integer, which may change while the program runs. Monotonic clocks are left alone. */
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -11,8 +12,8 @@
 
 static const volatile int64_t *offset;
 
-__attribute__((constructor)) static void map_offset(void) {
-    offset = mmap(NULL, sizeof *offset, PROT_READ, MAP_SHARED, open(getenv("CLOCK_OFFSET_FILE"), O_RDONLY), 0);
+[[gnu::constructor]] static void map_offset() {
+    offset = mmap(nullptr, sizeof *offset, PROT_READ, MAP_SHARED, open(getenv("CLOCK_OFFSET_FILE"), O_RDONLY), 0);
 }
 
 int clock_gettime(clockid_t clock, struct timespec *now) {

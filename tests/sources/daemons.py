@@ -87,7 +87,7 @@ class Postgres(Daemon):
     stop_signal = signal.SIGINT
 
     def __init__(self):
-        require("pg_ctlcluster", "postgresql")
+        require("pg_ctlcluster")
         self._programs = max(glob.glob("/usr/lib/postgresql/*/bin/initdb")).removesuffix("initdb")
         super().__init__()
 
@@ -122,7 +122,7 @@ class Mariadb(Daemon):
     SMALL = ("--innodb-log-file-size=4M", "--innodb-buffer-pool-size=16M")
 
     def __init__(self):
-        self._program = require("mariadbd", "mariadb-server")
+        self._program = require("mariadbd")
         super().__init__()
 
     def prepare(self):
@@ -157,7 +157,7 @@ class Mariadb(Daemon):
 
 class Etcd(Daemon):
     def __init__(self):
-        self._program = require("etcd", "etcd-server")
+        self._program = require("etcd")
         self._peer = f"http://{LOOPBACK}:{free_port()}"
         super().__init__()
 
@@ -191,8 +191,8 @@ class Etcd(Daemon):
 
 class Zookeeper(Daemon):
     def __init__(self):
-        self._jar = require("/usr/share/java/zookeeper.jar", "zookeeper")
-        self._java = require("java", "default-jdk-headless")
+        self._jar = require("/usr/share/java/zookeeper.jar")
+        self._java = require("java")
         super().__init__()
 
     def prepare(self):

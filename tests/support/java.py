@@ -46,7 +46,7 @@ class JavaProgram:
     """A main class that reads lines and answers each with a line of JSON. Use it in a `with` block."""
 
     def __init__(self, main_class, *arguments, options=()):
-        command = [require("java", "default-jdk-headless"), "-cp", classpath(), "-Dfile.encoding=UTF-8"]
+        command = [require("java"), "-cp", classpath()]
         self._scratch = tempfile.TemporaryDirectory(prefix="sentinel-")
         self._errors = Path(self._scratch.name) / "stderr"
         logs = [f"-Duser.home={self._scratch.name}", f"-Dcsp.sentinel.log.dir={self._scratch.name}"]

@@ -32,16 +32,15 @@ def require(program, package=None):
     __tracebackhide__ = True  # So that the skip is reported under the name of the calling suite.
     if path := find(program):
         return path
-    pytest.skip(
-        f"{program} is missing: sudo apt-get install {package or _package_of(program)}",
-        allow_module_level=True,
-    )
+    package = package or _package_of(program)
+    remedy = f"sudo apt-get install {package}" if package else "CONTRIBUTING.md lists the tools"
+    pytest.skip(f"{program} is missing: {remedy}", allow_module_level=True)
 
 
 def _package_of(program):
     lines = (ROOT / "scripts" / "debian-packages.txt").read_text().splitlines()
     rows = (line.split() for line in lines if not line.startswith("#"))
-    return {name: package for _, name, package in rows}.get(program, program)
+    return {name: package for _, name, package in rows}.get(program)
 
 
 def free_port():

@@ -1,8 +1,8 @@
 """An HTTP request as gateway rules see it, whichever server or proxy it came through."""
 
-import re
 from collections.abc import Iterable, Sequence
 from urllib.parse import parse_qsl
+lazy from http.cookies import SimpleCookie
 
 from token_server.gateway.paths import readings
 from token_server.gateway.proxies import TrustedProxies
@@ -18,7 +18,6 @@ MAX_PARAMETERS = 1000
 _MISSING = (b"",)  # Requests that lack a field share the counter of the empty value.
 # Frameworks strip any Unicode space. To those that read Latin-1, so are two bytes that are not UTF-8.
 _COOKIE_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\N{REPLACEMENT CHARACTER}"
-_COOKIE_ESCAPE = re.compile(r"\\(?:([0-3][0-7]{2})|(.))")
 
 
 class Uncountable(ValueError):
@@ -89,7 +88,7 @@ class Request:
         cookies = b";".join(self._header_values("cookie")).decode(errors="replace").split(";")
         fields = (cookie.partition("=") for cookie in cookies)
         return [
-            _unquoted(value.strip(_COOKIE_PADDING)).encode()
+            SimpleCookie().value_decode(value.strip(_COOKIE_PADDING))[0].encode()
             for key, _, value in fields
             if key.strip(_COOKIE_PADDING) == name
         ]
@@ -116,13 +115,6 @@ def _distinct(values: list[bytes], field: str) -> list[bytes]:
     if len(values := list(dict.fromkeys(values))) > MAX_COPIES:
         raise Uncountable(f"{field} has {len(values)} different values; the most is {MAX_COPIES}")
     return values
-
-
-def _unquoted(cookie: str) -> str:
-    """As `http.cookies` does, which takes quadratic time before Python 3.11.10."""
-    if len(cookie) < 2 or not cookie[0] == cookie[-1] == '"':
-        return cookie
-    return _COOKIE_ESCAPE.sub(lambda escape: escape[2] or chr(int(escape[1], 8)), cookie[1:-1])
 
 
 def _host_name(host: bytes) -> bytes:

@@ -24,7 +24,7 @@ public final class Shop {
     private static final String HOST = "127.0.0.1";
     private static final Gson JSON = new Gson();
 
-    public static void main(String[] arguments) throws IOException {
+    static void main() throws IOException {
         // Sentinel announces the application's name to the token server as its namespace.
         System.setProperty("project.name", "shop");
         followRules(Integer.getInteger("redis.port", 6379));
@@ -37,7 +37,7 @@ public final class Shop {
         server.createContext("/rules", exchange -> reply(exchange, 200, FlowRuleManager.getRules().stream()
                 .map(FlowRule::getResource).sorted().toList().toString()));
         server.start();
-        System.out.println("Listening on http://" + HOST + ":" + server.getAddress().getPort());
+        IO.println("Listening on http://" + HOST + ":" + server.getAddress().getPort());
     }
 
     /** The key and channel are those of the token server's --export URL. */
@@ -55,9 +55,9 @@ public final class Shop {
     }
 
     private static void serve(HttpExchange exchange, String resource) throws IOException {
-        try (Entry entry = SphU.entry(resource)) {
+        try (Entry _ = SphU.entry(resource)) {
             reply(exchange, 200, "ok");
-        } catch (BlockException refused) {
+        } catch (BlockException _) {
             reply(exchange, 429, "too many requests");
         }
     }

@@ -81,7 +81,7 @@ public final class Client {
         Field provided = TokenClientProvider.class.getDeclaredField("client");
         provided.setAccessible(true);
         Class<?>[] interfaces = {ClusterTokenClient.class};
-        provided.set(null, Proxy.newProxyInstance(Client.class.getClassLoader(), interfaces, (proxy, method, given) -> {
+        provided.set(null, Proxy.newProxyInstance(Client.class.getClassLoader(), interfaces, (_, method, given) -> {
             Object result = method.invoke(stock, given);
             if (result instanceof TokenResult token) {
                 switch (token.getStatus()) {
@@ -124,21 +124,18 @@ public final class Client {
         long started = System.nanoTime();
         Callable<Void> caller = () -> {
             while (left.getAndDecrement() > 0 && System.nanoTime() - started < millis * 1_000_000) {
-                try (Entry entry = SphU.entry(RESOURCE, EntryType.OUT, 1, arguments)) {
+                try (Entry _ = SphU.entry(RESOURCE, EntryType.OUT, 1, arguments)) {
                     admitted.increment();
-                } catch (BlockException refusal) {
+                } catch (BlockException _) {
                     refused.increment();
                 }
             }
             return null;
         };
-        ExecutorService pool = Executors.newFixedThreadPool(threads);
-        try {
+        try (ExecutorService pool = Executors.newFixedThreadPool(threads)) {
             for (Future<Void> done : pool.invokeAll(Collections.nCopies(threads, caller))) {
                 done.get();
             }
-        } finally {
-            pool.shutdown();
         }
         long late = timedOut.sumThenReset();
         long undecided = fellBack.sumThenReset();
