@@ -1,4 +1,4 @@
-# `make run` serves the example rules; `make test` and `make bench` set up all that they need.
+# `make run` serves the example rules; `make test` and `make bench` set up all but the compilers.
 # ARGS goes to the last command, as in `make test ARGS="-k outage"` or `make bench ARGS=--help`.
 
 PYTHON ?= python3

@@ -98,3 +98,11 @@ def test_a_websocket_under_the_dependency_is_limited(make_limiter):
         return first.get("status", first["type"])
 
     assert [asyncio.run(handshake()) for _ in range(3)] == ["websocket.accept", "websocket.accept", 429]
+
+
+def test_a_key_may_be_annotated_with_a_name_that_only_a_type_checker_knows(make_limiter):
+    def user(name: str) -> UserId:  # noqa: F821
+        return name
+
+    app = app_with(limit(make_limiter(TWO_EACH), "api", key=user))
+    assert statuses(app, *["/?name=a"] * 3, "/?name=b") == [200, 200, 429, 200]

@@ -220,3 +220,17 @@ def test_a_static_or_class_method_may_be_protected_from_outside(manual):
 
 def test_a_handler_may_be_a_built_in(manual):
     assert manual(quota(0)).protect("a", on_blocked=dict)(lookup)(user="ann") == {"user": "ann"}
+
+
+def test_annotations_may_name_what_does_not_exist_yet(make_limiter):
+    limiter = make_limiter(quota(1))
+
+    def apologise(order: Order, error: Order) -> Order:
+        return type(error).__name__
+
+    class Order:
+        @limiter.protect("a", on_blocked=apologise)
+        def copy(self) -> Order:
+            return "copied"
+
+    assert [Order().copy(), Order().copy()] == ["copied", "Blocked"]

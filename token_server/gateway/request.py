@@ -1,8 +1,8 @@
 """An HTTP request as gateway rules see it, whichever server or proxy it came through."""
 
 from collections.abc import Iterable, Sequence
+from http.cookies import SimpleCookie
 from urllib.parse import parse_qsl
-lazy from http.cookies import SimpleCookie
 
 from token_server.gateway.paths import readings
 from token_server.gateway.proxies import TrustedProxies

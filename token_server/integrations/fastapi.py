@@ -17,6 +17,7 @@ from token_server.integrations.visit import FIRST_ERROR_STATUS
 from token_server.limiter import Limiter
 from token_server.limiter.arguments import check_count, check_resource
 from token_server.limiter.blocked import Blocked
+from token_server.limiter.protect import parameters_of
 
 __all__ = ["Refused", "limit"]
 
@@ -47,13 +48,15 @@ def limit(
         check_resource(resource)
     if not callable(cost):
         check_count(cost)
+    # Made here, as an error inside an annotation would be swallowed.
+    gives_name, gives_value, gives_count = _provider(resource), _provider(key), _provider(cost)
 
     async def enter(
         request: HTTPConnection,
         response: Response,
-        name: Annotated[str, _provider(resource)],
-        value: Annotated[object, _provider(key)],
-        count: Annotated[int, _provider(cost)],
+        name: Annotated[str, gives_name],
+        value: Annotated[object, gives_value],
+        count: Annotated[int, gives_count],
     ) -> AsyncIterator[Decision]:
         try:
             check_count(count)
@@ -110,7 +113,7 @@ def _provider(source: object) -> Any:
 
 
 def _has_one_plain_parameter(function: Dependency) -> bool:
-    match list(inspect.signature(function).parameters.values()):
+    match list(parameters_of(function).values()):
         case [only]:
             return only.annotation is only.empty and only.default is only.empty
     return False

@@ -4,12 +4,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-lazy from werkzeug.exceptions import HTTPException
-
 from token_server.gateway.checks import Route
 from token_server.gateway.paths import normalise
 from token_server.integrations.templates import spellings
-lazy from token_server.integrations.django_routes import find_route
 
 MAX_WRAPPERS = 32
 
@@ -56,6 +53,7 @@ def by_path(_: object, path: str) -> Route:
 def by_flask(wrapped: object) -> RouteFinder[Any] | None:
     if (app := unwrap(wrapped, "flask", "Flask")) is None:
         return None
+    from werkzeug.exceptions import HTTPException
 
     def find(environ: Any, _: str) -> Route:
         try:
@@ -74,5 +72,6 @@ def by_flask(wrapped: object) -> RouteFinder[Any] | None:
 def by_django(app: object) -> RouteFinder[object] | None:
     if unwrap(app, "django.core.handlers.base", "BaseHandler") is None:
         return None
+    from token_server.integrations.django_routes import find_route
 
     return find_route

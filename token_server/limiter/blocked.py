@@ -1,8 +1,8 @@
 """The exception for a refused call."""
 
 from token_server.engine.decision import Decision, Reason
+from token_server.rules.describe import describe
 from token_server.rules.values import printable
-lazy from token_server.rules.describe import describe
 
 
 class Blocked(Exception):

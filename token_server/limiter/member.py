@@ -58,7 +58,7 @@ class Member:
         self._close_with_worker()
 
     def _close_with_worker(self) -> None:
-        """A multiprocessing worker ends without running atexit, and would take its leases with it."""
+        """A multiprocessing worker drops the atexit handlers that it inherits, and would end with its leases."""
         multiprocessing = sys.modules.get("multiprocessing")
         if multiprocessing and multiprocessing.parent_process() and self.node.home:
             Finalize(None, _end_worker, exitpriority=0)

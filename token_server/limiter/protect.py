@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from annotationlib import Format
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import CoroutineType
 from typing import Any
@@ -23,6 +24,11 @@ def default_resource(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__qualname__}"
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Its annotations may name what is defined later, or only for a type checker."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+
+
 def wrap(
     function: Callable[..., Any],
     make_entry: Callable[[Args], Entry],
@@ -35,7 +41,7 @@ def wrap(
     if not is_async and any(map(_is_async, (on_blocked, fallback))):
         raise TypeError("on_blocked and fallback can be async only if the protected function is")
     arguments_of = _argument_reader(function)
-    name_is_free = "error" not in inspect.signature(function).parameters
+    name_is_free = "error" not in parameters_of(function)
     refused, failed = answerer(on_blocked, name_is_free), answerer(fallback, name_is_free)
 
     def answer_to(entry: Entry, error: BaseException) -> Answer | None:
@@ -83,14 +89,14 @@ def answerer(handler: Handler | None, may_pass_error: bool = True) -> Answer | N
     if handler is None:
         return None
     with suppress(ValueError):  # Some built-ins have no signature.
-        if may_pass_error and "error" in inspect.signature(handler).parameters:
+        if may_pass_error and "error" in parameters_of(handler):
             return lambda error, args, kwargs: handler(*args, **kwargs, error=error)
     return lambda _, args, kwargs: handler(*args, **kwargs)
 
 
 def _argument_reader(function: Callable[..., Any]) -> Callable[[Args, Kwargs], Args]:
     """Make the function that lines a call's arguments up in the order of the signature, for `paramIdx`."""
-    parameters = list(inspect.signature(function).parameters.values())
+    parameters = list(parameters_of(function).values())
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     defaults = [(each.name, None if each.default is each.empty else each.default) for each in named]
     positional = sum(each.kind is not each.KEYWORD_ONLY for each in named)

@@ -2,7 +2,7 @@
 
 import time
 
-lazy from token_server.store.loops import current_loop
+from token_server.store.loops import current_loop
 
 
 class Clock:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 
 lazy import psutil
 
@@ -11,8 +12,14 @@ from token_server.engine.system import HostLoad
 class HostSampler:
     def __init__(self) -> None:
         self._last: tuple[float, float, float, float] | None = None
+        self._load = HostLoad(0, 0)
 
     def __call__(self) -> HostLoad:
+        with suppress(OSError):  # An overloaded process may be out of files. Its last reading then stands.
+            self._load = self._measure()
+        return self._load
+
+    def _measure(self) -> HostLoad:
         """CPU is the larger of this process's and the machine's share since the last call."""
         times = psutil.cpu_times()
         idle = times.idle + getattr(times, "iowait", 0)
@@ -20,6 +27,6 @@ class HostSampler:
         sample = (time.monotonic(), time.process_time(), total - idle, total)
         last, self._last = self._last or sample, sample
         elapsed, own, busy, capacity = (after - before for before, after in zip(last, sample, strict=True))
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = os.process_cpu_count() or 1
         share = max(own / elapsed / cores, busy / capacity) if elapsed > 0 and capacity > 0 else 0.0
         return HostLoad(os.getloadavg()[0], min(1.0, share))
