@@ -156,7 +156,11 @@ def test_a_crowd_that_redis_refuses_does_not_queue_for_a_per_process_limit(open_
     redis = redis_server.client()
 
     async def main():
-        return await asyncio.gather(*(limiter.acquire_async("a", args=(user,)) for user in range(900)))
+        redis_server.freeze()  # Or the first calls may be answered before the rest have arrived.
+        calls = asyncio.gather(*(limiter.acquire_async("a", args=(user,)) for user in range(900)))
+        await asyncio.sleep(0)
+        redis_server.thaw()
+        return await calls
 
     redis.config_resetstat()
     assert not any(asyncio.run(main()))
