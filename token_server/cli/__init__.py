@@ -1,13 +1,13 @@
 """The `token-server` command."""
 
 from typing import Annotated
-lazy from importlib.metadata import version
 
 import typer
 
 from token_server.cli import quotas, rules, serve, status
 from token_server.rules.values import printable
 from token_server.store.errors import StoreError
+lazy from token_server.node.reporter import release
 
 app = typer.Typer(
     help="One exact limit across many machines. A command's options are also TOKEN_SERVER_<NAME> in the environment.",
@@ -24,7 +24,7 @@ app.command()(quotas.reset)
 
 def _print_version(is_asked: bool) -> None:
     if is_asked:
-        print(f"token-server {version('token-server')}")
+        print(f"token-server {release()}")
         raise typer.Exit
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,7 +54,9 @@ class InboundTraffic:
         if rule.highest_system_load < 0 and rule.highest_cpu_usage < 0:
             return False
         if abs(now_ms - self._sampled_at_ms) >= SAMPLE_EVERY_MS:
-            self._sample, self._sampled_at_ms = self._sample_host(), now_ms
+            self._sampled_at_ms = now_ms
+            with suppress(OSError):  # An overloaded process may be out of files. Its last sample then stands.
+                self._sample = self._sample_host()
         if 0 <= rule.highest_system_load < self._sample.load_average and self._is_congested(now_ms):
             return True
         return 0 <= rule.highest_cpu_usage < self._sample.cpu_share

@@ -18,6 +18,7 @@ MAX_PARAMETERS = 1000
 _MISSING = (b"",)  # Requests that lack a field share the counter of the empty value.
 # Frameworks strip any Unicode space. To those that read Latin-1, so are two bytes that are not UTF-8.
 _COOKIE_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\N{REPLACEMENT CHARACTER}"
+_decode_cookie = SimpleCookie().value_decode
 
 
 class Uncountable(ValueError):
@@ -88,7 +89,7 @@ class Request:
         cookies = b";".join(self._header_values("cookie")).decode(errors="replace").split(";")
         fields = (cookie.partition("=") for cookie in cookies)
         return [
-            SimpleCookie().value_decode(value.strip(_COOKIE_PADDING))[0].encode()
+            _decode_cookie(value.strip(_COOKIE_PADDING))[0].encode()
             for key, _, value in fields
             if key.strip(_COOKIE_PADDING) == name
         ]

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from annotationlib import Format
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from types import CoroutineType
 from typing import Any
@@ -40,8 +40,9 @@ def wrap(
     is_async = _is_async(function)
     if not is_async and any(map(_is_async, (on_blocked, fallback))):
         raise TypeError("on_blocked and fallback can be async only if the protected function is")
-    arguments_of = _argument_reader(function)
-    name_is_free = "error" not in parameters_of(function)
+    parameters = parameters_of(function)
+    arguments_of = _argument_reader(parameters.values())
+    name_is_free = "error" not in parameters
     refused, failed = answerer(on_blocked, name_is_free), answerer(fallback, name_is_free)
 
     def answer_to(entry: Entry, error: BaseException) -> Answer | None:
@@ -94,9 +95,8 @@ def answerer(handler: Handler | None, may_pass_error: bool = True) -> Answer | N
     return lambda _, args, kwargs: handler(*args, **kwargs)
 
 
-def _argument_reader(function: Callable[..., Any]) -> Callable[[Args, Kwargs], Args]:
+def _argument_reader(parameters: Iterable[inspect.Parameter]) -> Callable[[Args, Kwargs], Args]:
     """Make the function that lines a call's arguments up in the order of the signature, for `paramIdx`."""
-    parameters = list(parameters_of(function).values())
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     defaults = [(each.name, None if each.default is each.empty else each.default) for each in named]
     positional = sum(each.kind is not each.KEYWORD_ONLY for each in named)

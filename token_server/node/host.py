@@ -2,7 +2,6 @@
 
 import os
 import time
-from contextlib import suppress
 
 lazy import psutil
 
@@ -12,14 +11,8 @@ from token_server.engine.system import HostLoad
 class HostSampler:
     def __init__(self) -> None:
         self._last: tuple[float, float, float, float] | None = None
-        self._load = HostLoad(0, 0)
 
     def __call__(self) -> HostLoad:
-        with suppress(OSError):  # An overloaded process may be out of files. Its last reading then stands.
-            self._load = self._measure()
-        return self._load
-
-    def _measure(self) -> HostLoad:
         """CPU is the larger of this process's and the machine's share since the last call."""
         times = psutil.cpu_times()
         idle = times.idle + getattr(times, "iowait", 0)
